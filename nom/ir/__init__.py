@@ -1,0 +1,1 @@
+"""Values, types, graphs and their meaning."""

@@ -1,0 +1,456 @@
+"""The graph: tensors and operators in a networkx store, and the few edits that keep both in step."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import networkx
+
+from nom.errors import GraphError
+from nom.ir.kinds import Trait
+from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
+from nom.ir.types import TensorType
+from nom.ir.value import Const, Tensor, TensorLike, Value, Variable
+
+Op = TypeVar("Op", bound=NeuralNetOperator)
+
+
+class Graph:
+    """A bipartite graph of tensors and operators with named inputs and outputs.
+
+    An edge from a tensor to an operator has the operand slot as its key; one from an operator, the result's place.
+    An edit that raises leaves the graph as it was.
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        self.name = name
+        self.default_sizes: dict[str, int] = {}  # for symbols, where a format wants a number as well
+        self._store: networkx.MultiDiGraph[Value] = networkx.MultiDiGraph()
+        self._readers: Any = self._store._succ  # type: ignore[attr-defined]  # a view per look-up is too slow
+        self._inputs: list[Tensor] = []
+        self._outputs: list[Tensor] = []
+        self._output_names: list[str] = []
+        self._output_places: dict[Tensor, list[int]] = {}
+        self._members: dict[NeuralNetOperator, None] = {}
+        self._order: tuple[NeuralNetOperator, ...] | None = ()
+
+    # Reading
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(self._inputs)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(self._outputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """An output keeps its name whichever tensor comes to fill its place."""
+        return tuple(self._output_names)
+
+    @property
+    def operators(self) -> tuple[NeuralNetOperator, ...]:
+        """All operators in topological order, as close to the order of their creation as possible."""
+        if self._order is None:
+            stateful = [op for op in self._members if Trait.PURE not in op.traits]
+            self._order = tuple(_operands_first([*stateful, *self._members], lambda op: False))
+        return self._order
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [node for node in self._store if isinstance(node, Tensor)]
+
+    @property
+    def constants(self) -> list[Const]:
+        return [node for node in self._store if isinstance(node, Const)]
+
+    @property
+    def nx(self) -> networkx.MultiDiGraph[Value]:
+        """A live, read-only networkx view."""
+        view = networkx.graphviews.generic_graph_view(self._store)
+        view.__networkx_cache__ = None  # type: ignore[assignment]  # edits reach the store without clearing it
+        return view  # type: ignore[return-value]
+
+    def operators_of(self, cls: type[Op]) -> list[Op]:
+        return [op for op in self.operators if cls.classof(op)]  # type: ignore[misc]
+
+    def tensor(self, name: str) -> Tensor:
+        """The output, input or inner tensor of this name."""
+        if name in self._output_names:
+            return self._outputs[self._output_names.index(name)]
+        for tensor in (*self._inputs, *self.tensors):
+            if tensor.name == name:
+                return tensor
+        raise GraphError(f"graph {self.name!r} has no tensor {name!r}")
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph, then the bodies of its operators at any depth."""
+        pending = deque([self])
+        while pending:
+            yield (graph := pending.popleft())
+            pending.extend(region for op in graph._members for region in op.regions)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._store
+
+    # Building
+
+    def input(self, name: str, type: TensorType | str) -> Tensor:
+        if any(tensor.name == name for tensor in self._inputs):
+            raise GraphError(f"graph {self.name!r} already has an input {name!r}")
+        return self._add_input(Tensor(TensorType.of(type), name))
+
+    def output(self, value: TensorLike, name: str | None = None) -> Tensor:
+        """Make the value an output, adopting whatever it needs. A name that is already an output is redefined."""
+        (tensor,), _ = self._adopt([as_tensor(value)])
+        if name in self._output_names:
+            self.set_output(self._output_names.index(name), tensor)
+        else:
+            free = tensor.name and tensor.name not in self._output_names
+            self._add_output(tensor, name or (tensor.name if free else f"output{len(self._outputs)}"))
+        return tensor
+
+    def add(self, op: Op) -> Op:
+        """Adopt a detached operator, and the detached operators and constants that it reads."""
+        self._attach_all(self._plan([op]))
+        return op
+
+    # Editing
+
+    def set_output(self, place: int, value: TensorLike) -> None:
+        (tensor,), _ = self._adopt([as_tensor(value)])
+        old, self._outputs[place] = self._outputs[place], tensor
+        self._index_outputs()
+        self._drop_if_unread(old)
+
+    def remove_output(self, name: str) -> None:
+        place = self._output_names.index(name)
+        del self._output_names[place]
+        old = self._outputs.pop(place)
+        self._index_outputs()
+        self._drop_if_unread(old)
+
+    def remove_input(self, tensor: Tensor) -> None:
+        if tensor not in self._inputs or tensor.reader_count:
+            raise GraphError(f"{tensor!r} is not an unused input")
+        self._inputs.remove(tensor)
+        self._remove(tensor)
+
+    def set_operand(self, op: NeuralNetOperator, slot: int, value: TensorLike) -> None:
+        """Make one operand of an operator another value of the same type."""
+        self._check_member(op)
+        old = op.operands[slot]
+        if old is None:
+            raise GraphError(f"{op!r} has no operand {slot}; use op.replace to give it one")
+        new = as_tensor(value, old.dtype)
+        _merged_type(old, new)
+        self._check_acyclic([op], [new], stop_at=())
+        (new,), _ = self._adopt([new])
+        self._rewire(op, slot, new)
+        self._drop_if_unread(old)
+
+    def replace_all_uses(self, old: Tensor | NeuralNetOperator, new: Replacement) -> None:
+        """Make all readers of `old`, outputs included, read `new`. Detached operators in `new` may read `old`."""
+        olds = list(old.results) if isinstance(old, NeuralNetOperator) else [old]
+        self._substitute(olds, as_tensors(new, olds))
+
+    def replace(self, old: NeuralNetOperator, new: Replacement) -> None:
+        """Replace all uses of an operator, then erase it and whatever only it needed."""
+        self.replace_all_uses(old, new)
+        if old.graph is self and not any(result.reader_count for result in old.results):
+            producers = [operand.producer for operand in old.inputs]
+            self.erase(old)
+            self.prune(producers)
+
+    def erase(self, op: NeuralNetOperator) -> None:
+        """Delete an operator whose results nothing reads."""
+        self._check_member(op)
+        if any(result.reader_count for result in op.results):
+            raise GraphError(f"cannot erase {op!r}: its result is still read")
+        self._erase(op)
+
+    def prune(self, candidates: Iterable[NeuralNetOperator | None] | None = None) -> list[NeuralNetOperator]:
+        """Erase pure operators that nothing reads, starting from the candidates or from all. Returns them."""
+        pending, erased = list(self._members if candidates is None else candidates), []
+        while pending:
+            op = pending.pop()
+            if op is None or op.graph is not self or any(result.reader_count for result in op.results):
+                continue
+            if Trait.PURE in op.traits and all(is_pure(region) for region in op.regions):
+                pending += [operand.producer for operand in op.inputs]
+                self._erase(op)
+                erased.append(op)
+        return erased
+
+    def become(self, other: Graph) -> None:
+        """Take over another graph's contents and leave it empty: how a pass that builds a new graph finishes."""
+        name = self.name
+        for node in self._store:
+            node.graph = None  # type: ignore[attr-defined]
+        self._store.clear()
+        store, readers = self._store, self._readers  # kept, so that `nx` views stay live
+        store.update(other._store)
+        self.__dict__.update(other.__dict__, name=name, _store=store, _readers=readers)
+        for node in store:
+            node.graph = self  # type: ignore[attr-defined]
+        other.__init__(other.name)  # type: ignore[misc]
+
+    # Copying
+
+    def copy(self) -> Graph:
+        """An independent graph that shares the weights."""
+        graph = Graph(self.name)
+        graph.default_sizes = dict(self.default_sizes)
+        twins: dict[Tensor | None, Tensor | None] = {None: None}
+        for tensor in self._inputs:
+            twins[tensor] = graph._add_input(tensor._twin())
+        for op in self.operators:
+            for operand in op.operands:
+                if operand not in twins:
+                    twins[operand] = operand._twin()  # type: ignore[union-attr]
+            twin = op._twin(tuple([twins[operand] for operand in op.operands]))
+            twins.update(zip(op.results, twin.results))
+            graph._attach(twin)
+        for tensor, name in zip(self._outputs, self._output_names):
+            graph._add_output(graph._adopt_source(twins.get(tensor) or twins.setdefault(tensor, tensor._twin())), name)  # type: ignore[arg-type]
+        graph._order = tuple(graph._members)
+        return graph
+
+    def inline(self, operands: Sequence[TensorLike]) -> list[Tensor]:
+        """This graph's outputs as detached operators over other inputs, with types inferred afresh."""
+        from nom.ir.rebuild import replay
+
+        twins = replay(self, dict(zip(self._inputs, map(as_tensor, operands), strict=True)))
+        return [twins[tensor] for tensor in self._outputs]
+
+    def __copy__(self) -> Graph:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from nom.ir.rebuild import flatten, unflatten
+
+        return unflatten, flatten(self)
+
+    def __str__(self) -> str:
+        from nom.ir.text import format_graph
+
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{tensor.name!r}: {tensor.type}" for tensor in self._inputs)
+        outputs = ", ".join(f"{name!r}: {tensor.type}" for name, tensor in zip(self._output_names, self._outputs))
+        return f"<Graph {self.name!r} ({inputs}) -> ({outputs}), {len(self._members)} operators>"
+
+    # The store. Only the methods below touch it.
+
+    def _add_input(self, tensor: Tensor) -> Tensor:
+        tensor.graph = self
+        self._store.add_node(tensor)
+        self._inputs.append(tensor)
+        return tensor
+
+    def _add_output(self, tensor: Tensor, name: str) -> None:
+        if not tensor.name and tensor not in self._inputs:
+            tensor.name = name
+        self._output_places.setdefault(tensor, []).append(len(self._outputs))
+        self._outputs.append(tensor)
+        self._output_names.append(name)
+
+    def _index_outputs(self) -> None:
+        self._output_places = {}
+        for place, tensor in enumerate(self._outputs):
+            self._output_places.setdefault(tensor, []).append(place)
+
+    def _check_member(self, value: Tensor | NeuralNetOperator) -> None:
+        if value.graph is not self:
+            raise GraphError(f"{value!r} is not in graph {self.name!r}")
+
+    def _plan(self, ops: Iterable[NeuralNetOperator], tensors: Iterable[Tensor] = ()) -> list[NeuralNetOperator]:
+        """The detached operators behind these, operands first, once it is certain that all can be adopted."""
+        plan = _operands_first(ops, lambda op: op.graph is self)
+        for op in plan:
+            if op.graph is not None or any(result.producer is not op for result in op.results):
+                raise GraphError(f"{op!r} {'was erased' if op.graph is None else 'belongs to another graph'}")
+        for tensor in (*tensors, *(operand for op in plan for operand in op.inputs)):
+            if tensor.graph is not self and tensor.producer is None and not isinstance(tensor, Const | Variable):
+                raise GraphError(f"{tensor!r} was erased or belongs to another graph")
+        return plan
+
+    def _adopt(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[NeuralNetOperator]]:
+        plan = self._plan([tensor.producer for tensor in tensors if tensor.producer], tensors)
+        self._attach_all(plan)
+        return [self._adopt_source(tensor) for tensor in tensors], plan
+
+    def _adopt_source(self, tensor: Tensor) -> Tensor:
+        if tensor.graph is not self:
+            if tensor.graph is not None:
+                tensor = tensor._twin()
+            tensor.graph = self
+            self._store.add_node(tensor)
+        return tensor
+
+    def _attach_all(self, plan: Iterable[NeuralNetOperator]) -> None:
+        for op in plan:
+            self._attach(op)
+
+    def _attach(self, op: NeuralNetOperator) -> None:
+        if any(operand is not None and operand.graph is not self for operand in op.operands):
+            op.operands = tuple([operand and self._adopt_source(operand) for operand in op.operands])
+        add_edge = self._store.add_edge
+        for slot, operand in enumerate(op.operands):
+            if operand is not None:
+                add_edge(operand, op, slot)
+        for place, result in enumerate(op.results):
+            result.graph = self
+            add_edge(op, result, place)
+        if not op.results:
+            self._store.add_node(op)
+        op.graph, self._members[op], self._order = self, None, None
+
+    def _erase(self, op: NeuralNetOperator) -> None:
+        for result in op.results:
+            self._remove(result)
+            result.producer = None  # breaks the cycle, so that weights are freed at once
+        self._remove(op)
+        del self._members[op]
+        self._order = None
+        for operand in op.inputs:
+            self._drop_if_unread(operand)
+
+    def _remove(self, node: Tensor | NeuralNetOperator) -> None:
+        self._store.remove_node(node)
+        node.graph = None
+
+    def _drop_if_unread(self, tensor: Tensor) -> None:
+        if isinstance(tensor, Const | Variable) and tensor.graph is self and not tensor.reader_count:
+            self._remove(tensor)
+
+    def _rewire(self, op: NeuralNetOperator, slot: int, new: Tensor) -> None:
+        self._store.remove_edge(op.operands[slot], op, slot)  # type: ignore[arg-type]
+        self._store.add_edge(new, op, slot)
+        op.operands = (*op.operands[:slot], new, *op.operands[slot + 1 :])
+        self._order = None
+
+    def _substitute(
+        self, olds: Sequence[Tensor], news: Sequence[Tensor]
+    ) -> tuple[list[NeuralNetOperator], list[NeuralNetOperator]]:
+        """Returns the operators that were adopted and those whose operands changed."""
+        if len(olds) != len(news):
+            raise GraphError(f"{len(olds)} values cannot be replaced by {len(news)}")
+        pairs = [(old, new) for old, new in zip(olds, news) if old is not new]
+        for old, _ in pairs:
+            self._check_member(old)
+        types = [_merged_type(old, new) for old, new in pairs]
+        readers = [old.consumers for old, _ in pairs]
+        for (old, new), consumers in zip(pairs, readers):
+            self._check_acyclic(consumers, [new] if len(pairs) == 1 else news, stop_at=[old])
+        adopted_values, adopted = self._adopt([new for _, new in pairs])
+        places = [self._output_places.pop(old, []) for old, _ in pairs]
+        moves = [[(op, slot) for op in ops for slot in self._readers[old][op]] for (old, _), ops in zip(pairs, readers)]
+        sharpened: list[NeuralNetOperator] = []
+        for (old, _), new, type, uses, filled in zip(pairs, adopted_values, types, moves, places):
+            if type is not old.type and type.shape != old.type.shape:
+                sharpened += [op for op, _ in uses]
+            if new.producer is not None:
+                new.type = type
+            if not new.name and new not in self._inputs:
+                new.name = old.name
+            for op, slot in uses:
+                self._rewire(op, slot, new)
+            for place in filled:
+                self._outputs[place] = new
+                self._output_places.setdefault(new, []).append(place)
+        for tensor in (*olds, *adopted_values):
+            self._drop_if_unread(tensor)
+        moved = [op for ops in readers for op in ops]
+        return adopted, moved + _sharpen(sharpened)
+
+    def _check_acyclic(
+        self, readers: Sequence[NeuralNetOperator], news: Sequence[Tensor], stop_at: Sequence[Tensor]
+    ) -> None:
+        """Refuse if a new value depends on one of the operators that are about to read it."""
+        plan = _operands_first([new.producer for new in news if new.producer], lambda op: op.graph is not None)
+        used = [*news, *(operand for op in plan for operand in op.inputs)]
+        suspects = {tensor for tensor in used if tensor.graph is self and tensor.producer}
+        # Nearly always they lie just upstream of what is replaced, which settles it without a search.
+        upstream = deque(stop_at)
+        for _ in range(_NEARBY):
+            if not suspects or not upstream:
+                break
+            suspects.discard(tensor := upstream.popleft())
+            if tensor.producer:
+                upstream.extend(tensor.producer.inputs)
+        for tensor in suspects:
+            if any(networkx.has_path(self._store, reader, tensor) for reader in readers):
+                raise CycleError(f"{tensor!r} depends on the value that it would replace")
+
+
+_NEARBY = 64
+
+
+class CycleError(GraphError):
+    """An edit would make a value depend on itself."""
+
+
+class TypeMismatch(GraphError):
+    """A replacement's type contradicts that of the value it would replace."""
+
+
+def _merged_type(old: Tensor, new: Tensor) -> TensorType:
+    if merged := old.type.merge(new.type):
+        return merged
+    raise TypeMismatch(f"a value of type {old.type} cannot be replaced by one of type {new.type}")
+
+
+def _sharpen(ops: list[NeuralNetOperator]) -> list[NeuralNetOperator]:
+    """Carry newly known sizes downstream. Returns the operators that it looked at."""
+    pending, seen = deque(ops), []
+    while pending:
+        seen.append(op := pending.popleft())
+        try:
+            types = op._result_types([result.type for result in op.results])
+        except GraphError:
+            continue  # the verifier reports it; an edit must not stop halfway
+        for result, type in zip(op.results, types):
+            if type.shape != result.type.shape:
+                result.type = type
+                pending.extend(result.consumers)
+    return seen
+
+
+def _operands_first(
+    roots: Iterable[NeuralNetOperator], skip: Callable[[NeuralNetOperator], bool]
+) -> list[NeuralNetOperator]:
+    """Depth-first post-order. networkx's sorts cannot see detached operators, and they scatter the source order."""
+    done: dict[NeuralNetOperator, None] = {}
+    entered: set[NeuralNetOperator] = set()
+    for root in roots:
+        stack = [root]
+        while stack:
+            op = stack[-1]
+            if op in entered:
+                done[stack.pop()] = None
+            elif skip(op):
+                stack.pop()
+            else:
+                entered.add(op)
+                for operand in reversed(op.operands):
+                    if operand is not None and operand.producer is not None and operand.producer not in entered:
+                        stack.append(operand.producer)
+    return list(done)
+
+
+def detached_operators(tensors: Iterable[Tensor], stop_at: Mapping[Tensor, object]) -> list[NeuralNetOperator]:
+    """The operators between the tensors in `stop_at` and these, operands first."""
+    boundary = {tensor.producer for tensor in stop_at}
+    return _operands_first([tensor.producer for tensor in tensors if tensor.producer], boundary.__contains__)
+
+
+def is_pure(graph: Graph) -> bool:
+    return all(op.has(Trait.PURE) for inner in graph.walk() for op in inner._members)

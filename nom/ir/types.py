@@ -1,0 +1,208 @@
+"""The type of a tensor: element type, shape, layout and quantisation."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from nom.errors import GraphError, UnsupportedError
+from nom.ir.dims import Dim, Shape, format_shape
+from nom.ir.kinds import NNLayout
+
+Array = npt.NDArray[Any]
+
+
+class DType(str, enum.Enum):
+    """An element type. It equals its name, so `x.dtype == "f32"` works."""
+
+    f16 = "f16"
+    bf16 = "bf16"
+    f32 = "f32"
+    f64 = "f64"
+    i4 = "i4"
+    i8 = "i8"
+    i16 = "i16"
+    i32 = "i32"
+    i64 = "i64"
+    u4 = "u4"
+    u8 = "u8"
+    u16 = "u16"
+    u32 = "u32"
+    u64 = "u64"
+    bool = "bool"
+    c64 = "c64"
+    c128 = "c128"
+    string = "string"
+    resource = "resource"
+    variant = "variant"
+    opaque = "opaque"  # a format's own packed type, which nom carries but cannot compute with
+
+    def __str__(self) -> str:
+        return self.value
+
+    __repr__ = __str__
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self in _EXTENDED:
+            import ml_dtypes
+
+            return np.dtype(getattr(ml_dtypes, _EXTENDED[self]))
+        if self not in _NUMPY:
+            raise UnsupportedError(f"nom cannot compute with {self} tensors")
+        return _NUMPY[self]
+
+    @property
+    def is_float(self) -> _Bool:
+        return self.value[0] == "f" or self is DType.bf16
+
+    @property
+    def is_integer(self) -> _Bool:
+        return self.value[0] in "iu"
+
+    @staticmethod
+    def of(dtype: object) -> DType:
+        """From a DType, its name, or anything that NumPy takes as a dtype."""
+        if isinstance(dtype, str) and dtype in DType.__members__:
+            return DType[dtype]
+        try:
+            numpy_dtype = np.dtype(dtype)  # type: ignore[call-overload]
+            return _BY_NUMPY.get(numpy_dtype) or _BY_NAME["str" if numpy_dtype.kind in "SUO" else numpy_dtype.name]
+        except (TypeError, KeyError):
+            raise UnsupportedError(f"nom has no element type {dtype}") from None
+
+
+_Bool = bool  # DType.bool hides the builtin inside the class
+_EXTENDED = {DType.bf16: "bfloat16", DType.i4: "int4", DType.u4: "uint4"}
+_NUMPY: dict[DType, np.dtype[Any]] = {
+    dtype: np.dtype(f"{dtype.value[0]}{int(dtype.value[1:]) // 8}")
+    for dtype in DType
+    if dtype.value[1:].isdigit() and dtype not in _EXTENDED
+} | {DType.bool: np.dtype(bool), DType.string: np.dtype(object)}
+_BY_NUMPY = {numpy_dtype: dtype for dtype, numpy_dtype in _NUMPY.items()}
+_BY_NAME = {name: dtype for dtype, name in _EXTENDED.items()} | {"str": DType.string}
+
+
+def _floats(values: npt.ArrayLike) -> tuple[float, ...]:
+    return tuple(np.ravel(values).astype(np.float32).tolist())
+
+
+def _ints(values: npt.ArrayLike) -> tuple[int, ...]:
+    return tuple(np.ravel(values).astype(np.int64).tolist())
+
+
+@attrs.frozen(cache_hash=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one scale for the tensor or one for each index along `axis`."""
+
+    scale: tuple[float, ...] = attrs.field(converter=_floats)
+    zero_point: tuple[int, ...] = attrs.field(converter=_ints, default=(0,))
+    axis: int = 0
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scale) > 1
+
+    def _along_axis(self, values: tuple[float, ...], rank: int) -> Array:
+        trailing = max(rank - self.axis - 1, 0)
+        return np.array(values, np.float32).reshape((-1,) + (1,) * trailing if len(values) > 1 else ())
+
+    def dequantize(self, stored: Array) -> Array:
+        scale, zero = (self._along_axis(values, stored.ndim) for values in (self.scale, self.zero_point))
+        return np.asarray((stored.astype(np.float32) - zero) * scale)
+
+    def quantize(self, real: Array, dtype: DType) -> Array:
+        scale, zero = (self._along_axis(values, real.ndim) for values in (self.scale, self.zero_point))
+        steps = (real / scale).astype(np.float64)
+        rounded = np.trunc(steps + np.copysign(0.5, steps))  # halves go away from zero, as in the runtimes
+        bits = int(dtype.value[1:])
+        lowest = -(2 ** (bits - 1)) if dtype.value[0] == "i" else 0
+        return np.asarray(np.clip(rounded + zero, lowest, lowest + 2**bits - 1).astype(dtype.numpy))
+
+
+def _shape(dims: Iterable[Dim] | None) -> Shape | None:
+    if dims is None:
+        return None
+    shape = tuple(dim if dim is None or isinstance(dim, str) else int(dim) for dim in dims)
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise GraphError(f"shape {format_shape(shape)} has a negative size")
+    return shape
+
+
+def _dtype(dtype: object) -> DType:
+    return dtype if isinstance(dtype, DType) else DType.of(dtype)
+
+
+@attrs.frozen(repr=False)
+class TensorType:
+    """`shape` is None when even the rank is unknown."""
+
+    dtype: DType = attrs.field(converter=_dtype)
+    shape: Shape | None = attrs.field(converter=_shape, default=None)
+    layout: NNLayout = NNLayout.Undefined
+    quantization: Quantization | None = None
+
+    @staticmethod
+    def of(spec: TensorType | str) -> TensorType:
+        """From text such as "f32[batch,3,?,8]", "f32[1,8,8,3] NHWC" or "i32[*]"."""
+        if isinstance(spec, TensorType):
+            return spec
+        found = re.fullmatch(r"\s*(\w+)\s*\[([^\]]*)\]\s*(NCHW|NHWC)?\s*", spec)
+        if not found or found[1] not in DType.__members__:
+            raise GraphError(f"{spec!r} is not a tensor type; write one like f32[1,3,224,224]")
+        words = [word.strip() for word in found[2].split(",") if word.strip()]
+        dims = [int(word) if re.fullmatch(r"-?\d+", word) else None if word == "?" else word for word in words]
+        return TensorType(found[1], None if words == ["*"] else dims, NNLayout[found[3] or "Undefined"])
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, if it is known."""
+        return math.prod(self.shape) if self.is_static else None  # type: ignore[arg-type]
+
+    def with_shape(self, shape: Iterable[Dim] | None, layout: NNLayout = NNLayout.Undefined) -> TensorType:
+        return TensorType(self.dtype, shape, layout, self.quantization)
+
+    def with_dtype(self, dtype: DType | str, quantization: Quantization | None = None) -> TensorType:
+        return TensorType(dtype, self.shape, self.layout, quantization)
+
+    def merge(self, other: TensorType) -> TensorType | None:
+        """The more precise of two types for one value, or None if they contradict each other."""
+        if self is other or self == other:
+            return self
+        layouts = {self.layout, other.layout} - {NNLayout.Undefined}
+        if self.dtype != other.dtype or self.quantization != other.quantization or len(layouts) > 1:
+            return None
+        shape = other.shape if self.shape is None else self.shape
+        if self.shape is not None and other.shape is not None:
+            pairs = list(zip(self.shape, other.shape))
+            if len(self.shape) != len(other.shape) or any(a != b and None not in (a, b) for a, b in pairs):
+                return None
+            shape = tuple(b if a is None else a for a, b in pairs)
+        return self.with_shape(shape, layouts.pop() if layouts else NNLayout.Undefined)
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape can have the type."""
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(a == b or not isinstance(a, int) for a, b in zip(self.shape, shape))
+
+    def __repr__(self) -> str:
+        text = f"{self.dtype}{'[*]' if self.shape is None else format_shape(self.shape)}"
+        if self.layout is not NNLayout.Undefined:
+            text += f" {self.layout.name}"
+        if quantization := self.quantization:
+            per_tensor = f"{quantization.scale[0]:.6g}, {quantization.zero_point[0]}"
+            text += f" quantized({f'axis {quantization.axis}' if quantization.per_channel else per_tensor})"
+        return text
