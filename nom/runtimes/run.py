@@ -1,0 +1,74 @@
+"""Running and timing a model file."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from nom.errors import ModelError
+from nom.ir.types import Array
+from nom.runtimes.catalog import Runtime
+from nom.runtimes.isolation import call_isolated
+from nom.runtimes.onert_session import open_onert
+from nom.runtimes.sessions import Inputs, open_litert, open_onnxruntime
+
+_BY_SUFFIX: dict[str, Runtime] = {".circle": "onert", ".tflite": "litert", ".onnx": "onnxruntime"}
+_OPENERS = {"onert": open_onert, "litert": open_litert, "onnxruntime": open_onnxruntime}
+
+
+@attrs.frozen(eq=False)
+class RunResult:
+    """The outputs of the first run, in the model's order, and the time that each further run took."""
+
+    outputs: list[Array]
+    seconds: list[float]
+
+
+def run_file(
+    path: Path | str,
+    inputs: Sequence[Array] | Mapping[str, Array],
+    *,
+    runtime: Runtime | None = None,
+    repeats: int = 0,
+    threads: int | None = None,
+    timeout: float | None = 600,
+) -> RunResult:
+    """Run a model in a child process, then time `repeats` more runs. Inputs go by place or by name.
+
+    By default .circle and nnpackage run on onert, .tflite on LiteRT without delegates, and .onnx on onnxruntime without
+    optimisations. Raises ModelError for inputs that do not fit, and ExecutionError if the runtime fails or crashes.
+    """
+    path = _existing(path)
+    runtime = runtime or ("onert" if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower()))
+    if runtime is None:
+        raise ModelError(f"no runtime runs {path}: the name must end in {', '.join(_BY_SUFFIX)}")
+    return call_isolated(runtime, _run, runtime, path, _arrays(inputs), repeats, threads, timeout=timeout)
+
+
+def _existing(path: Path | str) -> Path:
+    if not os.path.exists(path):
+        raise ModelError(f"{path} does not exist")
+    return Path(path)
+
+
+def _arrays(inputs: Sequence[Array] | Mapping[str, Array]) -> Inputs:
+    if isinstance(inputs, Mapping):
+        return dict(zip(inputs, _arrays(list(inputs.values()))))
+    # The runtimes read raw memory, and heed neither strides nor byte order.
+    return [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in map(np.asarray, inputs)]
+
+
+def _run(runtime: Runtime, path: Path, inputs: Inputs, repeats: int, threads: int | None) -> RunResult:
+    with _OPENERS[runtime](path, inputs, threads) as session:
+        session.run()
+        result = RunResult(session.outputs(), [])
+        for _ in range(repeats):
+            start = time.perf_counter()
+            session.run()
+            result.seconds.append(time.perf_counter() - start)
+    return result
