@@ -3,5 +3,6 @@
 from nom.runtimes.catalog import Runtime, is_installed
 from nom.runtimes.isolation import call_isolated
 from nom.runtimes.run import RunResult, run_file
+from nom.runtimes.tracing import profile_file
 
-__all__ = ["RunResult", "Runtime", "call_isolated", "is_installed", "run_file"]
+__all__ = ["RunResult", "Runtime", "call_isolated", "is_installed", "profile_file", "run_file"]

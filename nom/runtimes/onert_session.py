@@ -74,15 +74,19 @@ def _under_known_name(path: Path) -> Iterator[str]:
         yield str(link)
 
 
-def _input_ports(path: Path) -> list[tuple[str, str | None, list[int]]]:
-    """Each input's name, dtype and dimensions. onert tells no names, and takes any array that has enough bytes."""
-    from circle_schema import circle  # TFLite has these fields in the same places
+def main_graph(path: Path) -> Any:
+    from circle_schema import circle  # TFLite has the fields that matter here in the same places
 
     with path.open("rb") as file:
         if file.read(8)[4:] not in _SUFFIXES:
             raise ModelError(f"{path} is neither a Circle nor a TFLite file")
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    graph = circle.Model.Model.GetRootAs(content).Subgraphs(0)
+    return circle.Model.Model.GetRootAs(content).Subgraphs(0)
+
+
+def _input_ports(path: Path) -> list[tuple[str, str | None, list[int]]]:
+    """Each input's name, dtype and dimensions. onert tells no names, and takes any array that has enough bytes."""
+    graph = main_graph(path)
     tensors = [graph.Tensors(graph.Inputs(index)) for index in range(graph.InputsLength())]
     return [
         ((item.Name() or b"").decode(errors="surrogateescape"), _DTYPES.get(item.Type()), _dims(item))

@@ -43,22 +43,22 @@ def run_file(
     By default .circle and nnpackage run on onert, .tflite on LiteRT without delegates, and .onnx on onnxruntime without
     optimisations. Raises ModelError for inputs that do not fit, and ExecutionError if the runtime fails or crashes.
     """
-    path = _existing(path)
+    path = existing(path)
     runtime = runtime or ("onert" if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower()))
     if runtime is None:
         raise ModelError(f"no runtime runs {path}: the name must end in {', '.join(_BY_SUFFIX)}")
-    return call_isolated(runtime, _run, runtime, path, _arrays(inputs), repeats, threads, timeout=timeout)
+    return call_isolated(runtime, _run, runtime, path, plain_arrays(inputs), repeats, threads, timeout=timeout)
 
 
-def _existing(path: Path | str) -> Path:
+def existing(path: Path | str) -> Path:
     if not os.path.exists(path):
         raise ModelError(f"{path} does not exist")
     return Path(path)
 
 
-def _arrays(inputs: Sequence[Array] | Mapping[str, Array]) -> Inputs:
+def plain_arrays(inputs: Sequence[Array] | Mapping[str, Array]) -> Inputs:
     if isinstance(inputs, Mapping):
-        return dict(zip(inputs, _arrays(list(inputs.values()))))
+        return dict(zip(inputs, plain_arrays(list(inputs.values()))))
     # The runtimes read raw memory, and heed neither strides nor byte order.
     return [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in map(np.asarray, inputs)]
 
