@@ -47,7 +47,7 @@ class OptionalOperand(_Slot):
     """Declares an operand that may be left out: `bias: OptionalOperand = ABSENT`."""
 
     def __get__(self, op: NeuralNetOperator, owner: object = None) -> Tensor | None:
-        return self if op is None else op.operands[self.index]  # type: ignore[return-value]
+        return self if op is None else op.operands[self.index]
 
     def __set__(self, op: NeuralNetOperator, value: TensorLike | None) -> None:
         self._refuse()
@@ -83,7 +83,9 @@ class Schema:
         for key in kwargs:
             if key in given or not (key in self.defaults or key in self.positional or key in KEYWORDS):
                 known = ", ".join(dict.fromkeys([*self.positional, *self.defaults]))
-                raise GraphError(f"{owner} got {'a second' if key in given else 'an unknown'} {key!r}; it takes {known}")
+                raise GraphError(
+                    f"{owner} got {'a second' if key in given else 'an unknown'} {key!r}; it takes {known}"
+                )
         return given | kwargs
 
 

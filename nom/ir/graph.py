@@ -70,9 +70,9 @@ class Graph:
     @property
     def nx(self) -> networkx.MultiDiGraph[Value]:
         """A live, read-only networkx view."""
-        view = networkx.graphviews.generic_graph_view(self._store)
+        view = self._store.copy(as_view=True)
         view.__networkx_cache__ = None  # type: ignore[assignment]  # edits reach the store without clearing it
-        return view  # type: ignore[return-value]
+        return view
 
     def operators_of(self, cls: type[Op]) -> list[Op]:
         return [op for op in self.operators if cls.classof(op)]  # type: ignore[misc]

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from nom.errors import GraphError, ModelError, UnsupportedError
 from nom.ir.graph import Graph, detached_operators
+from nom.ir.kinds import cast
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
 from nom.ir.types import Array, DType, TensorType
@@ -21,6 +22,14 @@ def evaluate(model: Graph | Module, inputs: Mapping[str, npt.ArrayLike] | None =
     """The outputs by name, for inputs by name."""
     graph = as_module(model).main
     return dict(zip(graph.output_names, run_graph(graph, bind_inputs(graph, inputs or {}))))
+
+
+def evaluate_operator(op: NeuralNetOperator) -> list[Const]:
+    """The results of an operator whose operands are all constants, as constants."""
+    arrays = run_operator(op, [None if operand is None else cast(operand, Const).value for operand in op.operands])
+    return [
+        Const(array, type=result.type.with_shape(array.shape), copy=False) for result, array in zip(op.results, arrays)
+    ]
 
 
 def bind_inputs(graph: Graph, inputs: Mapping[str, npt.ArrayLike]) -> list[Array]:
@@ -53,7 +62,9 @@ def run_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return run_operators(graph.operators, dict(zip(graph.inputs, arrays, strict=True)), graph.outputs)
 
 
-def run_operators(ops: Sequence[NeuralNetOperator], values: dict[Tensor, Array], wanted: Sequence[Tensor]) -> list[Array]:
+def run_operators(
+    ops: Sequence[NeuralNetOperator], values: dict[Tensor, Array], wanted: Sequence[Tensor]
+) -> list[Array]:
     """Evaluate operators in order, letting go of each value after its last use."""
     uses = Counter(operand for op in ops for operand in op.inputs) + Counter(wanted)
     for op in ops:
@@ -71,14 +82,18 @@ def value_of(tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
         return values[tensor]
     if isinstance(tensor, Const):
         return tensor.value
-    return np.full(tensor.static_shape, tensor.quantization.zero_point[0] if tensor.quantization else 0, tensor.dtype.numpy)
+    return np.full(
+        tensor.static_shape, tensor.quantization.zero_point[0] if tensor.quantization else 0, tensor.dtype.numpy
+    )
 
 
 def run_operator(op: NeuralNetOperator, operands: Sequence[Array | None]) -> list[Array]:
     """One operator's results. Quantised operands are turned into real numbers first, and results back."""
     real = not op.regions
     arrays = [
-        tensor.quantization.dequantize(array) if real and tensor and tensor.quantization and array is not None else array
+        tensor.quantization.dequantize(array)
+        if real and tensor and tensor.quantization and array is not None
+        else array
         for tensor, array in zip(op.operands, operands)
     ]
     try:

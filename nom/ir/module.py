@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -20,11 +20,15 @@ class Signature:
     outputs: tuple[tuple[str, int], ...]
 
 
+def _listed(graphs: Graph | Iterable[Graph]) -> list[Graph]:
+    return [graphs] if isinstance(graphs, Graph) else list(graphs)
+
+
 @attrs.define(eq=False, repr=False)
 class Module:
     """The graphs that can be called from outside, first the main one, and what the file held besides."""
 
-    graphs: list[Graph] = attrs.field(converter=lambda graphs: [graphs] if isinstance(graphs, Graph) else list(graphs))
+    graphs: list[Graph] = attrs.field(converter=_listed)
     signatures: list[Signature] = attrs.Factory(list)
     metadata: dict[str, bytes] = attrs.Factory(dict)
     extras: dict[str, Any] = attrs.Factory(dict)  # a format's own fields, which go back out with it

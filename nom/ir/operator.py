@@ -51,7 +51,7 @@ class Placeholder(Arithmetic):
 
 class _ResultType:
     def __get__(self, op: NeuralNetOperator, owner: object = None) -> TensorType:
-        return self if op is None else op.result.type  # type: ignore[return-value]
+        return self if op is None else op.result.type
 
     def __set__(self, op: NeuralNetOperator, value: DeclaredTypes) -> None:
         raise AttributeError("an operator's type follows from its operands")
@@ -228,7 +228,7 @@ class NeuralNetOperator(Instruction, Typed):
             declared = [result.type for result in self.results]
         if any(result.quantization for result in self.results) and not declared:
             declared = [result.type.with_shape(None) for result in self.results]
-        keywords = {"name": self.name, "annotation": self.annotation, "type": declared}
+        keywords: dict[str, Any] = {"name": self.name, "annotation": self.annotation, "type": declared}
         rebuilt = builtins.type(self)(**(arguments | keywords | changes))
         rebuilt.origin = self.origin
         return rebuilt

@@ -55,7 +55,8 @@ class DType(str, enum.Enum):
         if self in _EXTENDED:
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, _EXTENDED[self]))
+            extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _EXTENDED[self]))
+            return extended
         if self not in _NUMPY:
             raise UnsupportedError(f"nom cannot compute with {self} tensors")
         return _NUMPY[self]
@@ -196,7 +197,9 @@ class TensorType:
         """Whether an array of this shape can have the type."""
         if self.shape is None:
             return True
-        return len(shape) == len(self.shape) and all(a == b or not isinstance(a, int) for a, b in zip(self.shape, shape))
+        return len(shape) == len(self.shape) and all(
+            a == b or not isinstance(a, int) for a, b in zip(self.shape, shape)
+        )
 
     def __repr__(self) -> str:
         text = f"{self.dtype}{'[*]' if self.shape is None else format_shape(self.shape)}"

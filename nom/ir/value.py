@@ -69,7 +69,7 @@ class Value:
 
 @attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Instruction(Value):
-    kind = ValueKind.Instruction
+    kind: ClassVar[ValueKind | NNKind] = ValueKind.Instruction
     value_kind = ValueKind.Instruction
     opcode: ClassVar[Opcode] = Opcode.Generic
 
@@ -184,7 +184,7 @@ class Variable(Tensor):
 
 
 @attrs.define(eq=False, repr=False, init=False, getstate_setstate=False)
-class Const(Tensor):
+class Const(Tensor):  # type: ignore[override]
     """An immutable tensor. Given a function and a `type`, it calls the function when the value is first needed.
 
     Python floats become f32. An array that its owner can still write to is copied, unless `copy` is False.

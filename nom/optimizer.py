@@ -1,0 +1,53 @@
+"""From a model to one that suits a target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from nom.errors import ModelError
+from nom.ir.pinning import pin_shapes
+from nom.rewrite.passes import Pass, Pipeline, graph_pass
+from nom.rewrite.registry import find_target
+from nom.rewrite.rule import Rule
+from nom.rewrite.run import M, Run
+from nom.rewrite.target import Target, TargetOptions
+
+_pin_shapes = graph_pass(keeps_values=False, scope="module")(pin_shapes)
+
+
+def optimize(
+    model: M,
+    target: str | Target = "onert",
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int = 2,
+    approximate: bool = False,
+    io_layout: Literal["nhwc"] | None = None,
+    allow_custom: bool = False,
+    passes: Sequence[Pass | Rule | str] | None = None,
+    extra: Sequence[Pass | Rule | str] = (),
+    settings: Mapping[str, Any] | None = None,
+    **run_options: Any,
+) -> Run[M]:
+    """Run a target's pipeline on a copy of the model. Raises UnsupportedError if the result cannot be made legal.
+
+    `shapes` pins inputs first. TargetOptions describes the other options; `run_options` are those of calling any pass.
+    """
+    if threads < 1:
+        raise ModelError(f"threads must be at least 1, not {threads}")
+    if io_layout not in (None, "nhwc"):
+        raise ModelError(f'the only I/O layout is "nhwc", not {io_layout!r}')
+    options = TargetOptions(
+        threads=threads,
+        approximate=approximate,
+        io_layout=io_layout,
+        allow_custom=allow_custom,
+        passes=None if passes is None else Pipeline(*passes),
+        extra=Pipeline(*extra),
+        settings=settings or {},
+    )
+    pipeline = (find_target(target) if isinstance(target, str) else target).build(options)
+    if shapes:
+        pipeline = Pipeline(_pin_shapes.with_options(shapes=shapes), pipeline)
+    return pipeline(model, **run_options)

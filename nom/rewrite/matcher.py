@@ -1,0 +1,346 @@
+"""Matching a pattern against a graph, with backtracking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import NoneType
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from nom.ir.kinds import Trait
+from nom.ir.operator import NeuralNetOperator
+from nom.ir.value import Const, Tensor, UnknownShape
+from nom.rewrite import pattern as p
+
+
+@attrs.frozen(eq=False)
+class Match:
+    """One way in which a pattern fits: its roots, all its operators, and its variables by name."""
+
+    roots: tuple[NeuralNetOperator, ...]
+    operators: tuple[NeuralNetOperator, ...]
+    bindings: Mapping[str, Any]
+
+    @property
+    def root(self) -> NeuralNetOperator:
+        return self.roots[0]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.bindings[name]
+
+
+class _State(NamedTuple):
+    bindings: dict[str, Any]
+    operators: tuple[NeuralNetOperator, ...]
+    sole: tuple[NeuralNetOperator, ...]  # inner operators that must have no reader outside the match
+    nodes: dict[int, NeuralNetOperator]  # a pattern object that is used twice means one operator
+
+
+# Told how far a failed attempt got, what stood in its way, and why. The reason is only worked out on demand.
+MissListener = Callable[[int, object, Callable[[], str]], None]
+
+
+@attrs.define
+class Matcher:
+    roots: tuple[p.Pattern, ...]
+    shared: bool = False
+    quantized: bool = False
+    fused: bool = False
+    listener: MissListener | None = None
+
+    def matches(self, op: NeuralNetOperator) -> Iterator[Match]:
+        """Every way in which the pattern fits with this operator as its first root."""
+        for state in self._operator(self.roots[0], op, _State({}, (), (), {}), True):
+            for roots, final in self._other_roots((op,), state):
+                if self._is_closed(roots, final):
+                    yield Match(roots, tuple(dict.fromkeys(final.operators)), final.bindings)
+
+    def _miss(self, state: _State, culprit: object, reason: Callable[[], str]) -> None:
+        if self.listener:
+            self.listener(len(state.operators) + len(state.bindings), culprit, reason)
+
+    def _other_roots(
+        self, found: tuple[NeuralNetOperator, ...], state: _State
+    ) -> Iterator[tuple[tuple[NeuralNetOperator, ...], _State]]:
+        if len(found) == len(self.roots):
+            yield found, state
+            return
+        pattern = self.roots[len(found)]
+        names = {node.name for node in pattern.walk() if isinstance(node, p.Var)}
+        frontier = [value for name, value in state.bindings.items() if name in names and isinstance(value, Tensor)]
+        frontier += [
+            result for node in pattern.walk() if id(node) in state.nodes for result in state.nodes[id(node)].results
+        ]
+        frontier += [
+            r for name in names if isinstance(op := state.bindings.get(name), NeuralNetOperator) for r in op.results
+        ]
+        candidates: dict[NeuralNetOperator, None] = {}
+        for _ in range(depth(pattern)):
+            readers = [reader for tensor in frontier for reader in tensor.consumers if reader not in candidates]
+            candidates.update(dict.fromkeys(readers))
+            frontier = [result for reader in readers for result in reader.results]
+        self._miss(state, found[-1], lambda: f"no other operator nearby matches {pattern!r}")
+        for candidate in candidates:
+            if candidate not in found:
+                for extended in self._operator(pattern, candidate, state, True):
+                    yield from self._other_roots((*found, candidate), extended)
+
+    def _is_closed(self, roots: Sequence[NeuralNetOperator], state: _State) -> bool:
+        for op in state.sole:
+            for result in () if op in roots else op.results:
+                if result.is_output:
+                    self._miss(state, result, lambda: f"the result of {op!r} is also a graph output")  # noqa: B023
+                    return False
+                for reader in result.consumers:
+                    if reader not in state.operators:
+                        self._miss(state, reader, lambda: f"the result of {op!r} is also read by {reader!r}")  # noqa: B023
+                        return False
+        return True
+
+    def _operator(self, pattern: p.Pattern, op: NeuralNetOperator, state: _State, shared: bool) -> Iterator[_State]:
+        """Match a pattern in a place where the operator counts, and not which of its results."""
+        if isinstance(pattern, p.OperatorPattern):
+            yield from self._structure(pattern, op, state, shared)
+        elif isinstance(pattern, p.Bound):
+            for inner in self._operator(pattern.inner, op, state, shared):
+                yield from self._bind(pattern.variable, op, inner)
+        elif isinstance(pattern, p.Either):
+            for option in pattern.options:
+                yield from self._operator(option, op, state, shared)
+        elif isinstance(pattern, p.Shared):
+            yield from self._operator(pattern.inner, op, state, True)
+        elif isinstance(pattern, p.Guarded):
+            for inner in self._operator(pattern.inner, op, state, shared):
+                if self._meets(pattern, op, inner):
+                    yield inner
+        elif isinstance(pattern, p.Var) and pattern.classes:
+            if not any(cls.classof(op) for cls in pattern.classes if cls is not NoneType):
+                self._miss(state, op, lambda: f"{pattern.name} must be {_names(pattern.classes)}, not {op!r}")
+            elif getattr(op, "activation", None) and not self.fused:
+                self._miss(state, op, lambda: f"{op!r} has a fused activation, and the rule lacks fused=True")
+            elif self._admits(op, state):
+                yield from self._bind(pattern, op, self._visited(pattern, op, state, shared))
+
+    def _admits(self, op: NeuralNetOperator, state: _State) -> bool:
+        if self.quantized or not op.is_quantized:
+            return True
+        self._miss(state, op, lambda: f"{op!r} has a quantised tensor, and the rule lacks quantized=True")
+        return False
+
+    def _visited(self, pattern: p.Pattern, op: NeuralNetOperator, state: _State, shared: bool) -> _State:
+        sole = state.sole if shared or self.shared else (*state.sole, op)
+        return _State(state.bindings, (*state.operators, op), sole, {**state.nodes, id(pattern): op})
+
+    def _structure(
+        self, pattern: p.OperatorPattern, op: NeuralNetOperator, state: _State, shared: bool
+    ) -> Iterator[_State]:
+        if pattern.cls.kind not in op._lineage:
+            self._miss(state, op, lambda: f"expected {pattern.cls.__name__}, found {op!r}")
+            return
+        if (earlier := state.nodes.get(id(pattern))) is not None:
+            if earlier is op:
+                yield state
+            else:
+                self._miss(state, op, lambda: f"{pattern!r} must be one operator, but is {earlier!r} and {op!r}")
+            return
+        state = self._visited(pattern, op, state, shared)
+        if not self._admits(op, state):
+            return
+        for name, default in pattern.defaults.items():
+            if not _same(getattr(op, name), default) and not (name == "activation" and self.fused):
+                self._miss(state, op, lambda: f"{op!r} has a {name} that the pattern does not mention")  # noqa: B023
+                return
+        if op.kind is not pattern.cls.kind and not self._plain_subclass(pattern, op, state):
+            return
+        count = len(pattern.operands)
+        if len(op.operands) < count or (pattern.rest is None and len(op.operands) > count):
+            self._miss(state, op, lambda: f"{op!r} has {len(op.operands)} operands, not {count}")
+            return
+        steps: list[tuple[p.Pattern, Any]] = [(want, getattr(op, key)) for key, want in pattern.attributes.items()]
+        if pattern.rest is not None:
+            steps.append((pattern.rest, op.operands[count:]))
+        orders = [op.operands]
+        if Trait.COMMUTATIVE in op.traits and count == 2 and op.operands[0] is not op.operands[1]:
+            orders.append(op.operands[::-1])
+        for operands in orders:
+            yield from self._all([*zip(pattern.operands, operands), *steps], state)
+
+    def _plain_subclass(self, pattern: p.OperatorPattern, op: NeuralNetOperator, state: _State) -> bool:
+        """A pattern for a family does not mention what a member adds, so that must be at its default."""
+        for name, default in op.schema.defaults.items():
+            free = (
+                self.fused if name == "activation" else pattern.any_attributes
+            ) or name in pattern.cls.schema.defaults
+            if not free and not _same(getattr(op, name), default):
+                self._miss(state, op, lambda: f"{op!r} has a {name} that the pattern does not mention")  # noqa: B023
+                return False
+        return True
+
+    def _all(self, steps: Sequence[tuple[p.Pattern, Any]], state: _State) -> Iterator[_State]:
+        if not steps:
+            yield state
+            return
+        for extended in self._value(*steps[0], state, False):
+            yield from self._all(steps[1:], extended)
+
+    def _value(self, pattern: p.Pattern, value: Any, state: _State, shared: bool) -> Iterator[_State]:
+        """Match a tensor, an absent operand, a list of operands or an attribute."""
+        if isinstance(pattern, p.Var) and not wants_operator(pattern):
+            if pattern.classes and not _is_of(value, pattern.classes):
+                self._miss(state, value, lambda: f"{pattern.name} must be {_names(pattern.classes)}, not {value!r}")
+            else:
+                yield from self._bind(pattern, value, state)
+        elif isinstance(pattern, p.Literal):
+            if _equals_literal(value, pattern):
+                yield state
+            else:
+                self._miss(state, value, lambda: f"expected {pattern!r}, found {_describe(value)}")
+        elif isinstance(pattern, p.Either):
+            for option in pattern.options:
+                yield from self._value(option, value, state, shared)
+        elif isinstance(pattern, p.Maybe):
+            yield from [state] if value is None else self._value(pattern.inner, value, state, shared)
+        elif isinstance(pattern, p.Shared):
+            yield from self._value(pattern.inner, value, state, True)
+        elif isinstance(pattern, p.Guarded):
+            for inner in self._value(pattern.inner, value, state, shared):
+                if self._meets(pattern, value, inner):
+                    yield inner
+        elif isinstance(pattern, p.Each):
+            yield from self._each(pattern, value, state)
+        elif isinstance(pattern, p.Items):
+            if isinstance(value, tuple) and len(value) == len(pattern.items):
+                yield from self._all(list(zip(pattern.items, value)), state)
+            else:
+                self._miss(state, value, lambda: f"expected {pattern!r}, found {value!r}")
+        elif not isinstance(value, Tensor) or value.producer is None:
+            self._miss(state, value, lambda: f"expected {pattern!r}, found {_describe(value)}")
+        else:
+            producer = value.producer
+            index, source = (pattern.index, pattern.inner) if isinstance(pattern, p.ResultOf) else (None, pattern)
+            results = producer.results
+            if (
+                len(results) == 1
+                if index is None
+                else -len(results) <= index < len(results) and results[index] is value
+            ):
+                yield from self._operator(source, producer, state, shared)
+            else:
+                place = results.index(value)
+                self._miss(state, value, lambda: f"expected {pattern!r}, found result {place} of {producer!r}")
+
+    def _each(self, pattern: p.Each, values: Sequence[Any], state: _State) -> Iterator[_State]:
+        if pattern.count not in (None, len(values)):
+            self._miss(state, values, lambda: f"expected {pattern.count} operands, found {len(values)}")
+            return
+        lists: dict[str, list[Any]] = {name: [] for name in pattern.per_operand}
+        outer = state
+        for value in values:
+            bindings = {name: bound for name, bound in state.bindings.items() if name not in lists}
+            found = next(
+                self._value(pattern.inner, value, state._replace(bindings=bindings, nodes=outer.nodes), False), None
+            )
+            if found is None:
+                return
+            state = found
+            for name, items in lists.items():
+                items.append(state.bindings.get(name))
+        earlier = {name: outer.bindings[name] for name in lists if name in outer.bindings}
+        if all(isinstance(bound, list) and bound == lists[name] for name, bound in earlier.items()):
+            yield state._replace(bindings=state.bindings | lists, nodes=outer.nodes)
+
+    def _bind(self, variable: p.Var, value: Any, state: _State) -> Iterator[_State]:
+        name = variable.name
+        if name not in state.bindings:
+            yield _State({**state.bindings, name: value}, *state[1:])
+        elif _same(state.bindings[name], value):
+            yield state
+        else:
+            self._miss(state, value, lambda: f"{name} would be both {state.bindings[name]!r} and {value!r}")
+
+    def _meets(self, guard: p.Guarded, value: Any, state: _State) -> bool:
+        problem = _unmet(guard, value)
+        if problem:
+            self._miss(state, value, lambda: f"{_describe(value)} {problem}")
+        return not problem
+
+
+def _unmet(guard: p.Guarded, value: Any) -> str | None:
+    if isinstance(value, Tensor | NeuralNetOperator):
+        type = value.type if isinstance(value, Tensor) else value.results[0].type
+        if guard.dtypes is not None and type.dtype not in guard.dtypes:
+            return f"is not {' or '.join(guard.dtypes)}"
+        if guard.shape is not None and (
+            type.shape is None
+            or len(type.shape) != len(guard.shape)
+            or any(want not in (None, size) for want, size in zip(guard.shape, type.shape))
+        ):
+            return f"does not have the shape {list(guard.shape)}"
+        if guard.layout not in (None, type.layout):
+            return f"is not {guard.layout!r}"
+    elif (guard.dtypes, guard.shape, guard.layout) != (None, None, None):
+        return "is not a tensor"
+    if value is None and guard.predicate is p._is_present:
+        return f"is there for {guard.inner!r}; write optional({guard.inner!r}) to allow that"
+    try:
+        return None if guard.predicate is None or guard.predicate(value) else f"fails the condition on {guard.inner!r}"
+    except UnknownShape as error:
+        return f"cannot be judged: {error}"
+
+
+def _is_of(value: Any, classes: Sequence[Any]) -> bool:
+    items = value if isinstance(value, tuple) else (value,)
+    return all(any(isinstance(item, cls) for cls in classes) for item in items)
+
+
+def wants_operator(variable: p.Var) -> bool:
+    return any(issubclass(cls, NeuralNetOperator) for cls in variable.classes)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, float | int) and isinstance(b, float | int) and isinstance(a, float) | isinstance(b, float):
+        return a == b or math.isclose(a, b, rel_tol=1e-7)  # files hold attributes as f32
+    if isinstance(a, Const) and isinstance(b, Const):
+        return a.type == b.type and bool(np.array_equal(a.value, b.value))
+    return bool(a == b)
+
+
+def _equals_literal(value: Any, literal: p.Literal) -> bool:
+    wanted = literal.value
+    if not isinstance(value, Tensor):
+        if literal.tolerance and isinstance(value, float):
+            return math.isclose(value, wanted, rel_tol=literal.tolerance)
+        return not isinstance(wanted, np.ndarray) and _same(value, wanted)
+    if not isinstance(value, Const) or wanted is None or value.quantization:
+        return False
+    if np.ndim(wanted):
+        expected = np.asarray(wanted, value.dtype.numpy if value.dtype.is_float else None)
+        return bool(np.array_equal(value.value, expected))
+    scalar = value.scalar
+    if scalar is None:
+        return False
+    rounded = float(value.dtype.numpy.type(wanted)) if value.dtype.is_float else wanted
+    return bool(scalar == rounded or (literal.tolerance and math.isclose(scalar, wanted, rel_tol=literal.tolerance)))
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Const) and value.scalar is not None:
+        return f"the constant {value.scalar:.8g}"
+    if isinstance(value, Tensor) and value.producer:
+        return repr(value.producer)
+    return "nothing" if value is None else repr(value)
+
+
+def _names(classes: Sequence[type]) -> str:
+    return " or ".join(cls.__name__ for cls in classes)
+
+
+def depth(pattern: p.Pattern) -> int:
+    """The longest chain of operators that the pattern can match."""
+    own = isinstance(pattern, p.OperatorPattern) or (isinstance(pattern, p.Var) and wants_operator(pattern))
+    return own + max(map(depth, pattern.children), default=0)

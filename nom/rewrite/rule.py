@@ -1,0 +1,193 @@
+"""Rules: a pattern and a function that builds what replaces it."""
+
+from __future__ import annotations
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from nom.errors import RuleError
+from nom.ir.graph import Graph
+from nom.ir.module import Module, as_module
+from nom.ir.operator import NeuralNetOperator, as_tensors
+from nom.ir.value import Const, Tensor, UnknownShape, Value, Variable
+from nom.rewrite import pattern as p
+from nom.rewrite.matcher import Match, Matcher, wants_operator
+
+if TYPE_CHECKING:
+    from nom.rewrite.explain import Explanation
+
+ROUNDING = 1e-4  # of the result's scale
+
+
+class Declined(Exception):
+    """A rule's body chose not to rewrite a match. It never leaves the engine."""
+
+
+def require(condition: object, reason: str = "a condition does not hold") -> None:
+    """In a rule's body: leave this match alone unless the condition holds. `explain` shows the reason."""
+    if not condition:
+        raise Declined(reason)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Rule:
+    """Made by `@rule`."""
+
+    name: str
+    purpose: str
+    patterns: tuple[p.Pattern, ...]
+    function: Callable[..., Any]
+    parameters: tuple[str, ...]
+    tolerance: float
+    shared: bool
+    quantized: bool
+    fused: bool
+    examples: tuple[Any, ...]
+
+    @property
+    def exact(self) -> bool:
+        return not self.tolerance
+
+    def matcher(self) -> Matcher:
+        return Matcher(self.patterns, self.shared, self.quantized, self.fused)
+
+    def propose(self, match: Match) -> tuple[list[Tensor], list[Tensor]]:
+        """The values that the rule would replace and their detached replacements. Raises Declined if it will not."""
+        olds = [result for root in match.roots for result in root.results]
+        try:
+            made = self.function(**{name: match.bindings.get(name) for name in self.parameters})
+            if made is None:
+                raise Declined("the rule returned None")
+            items = made if isinstance(made, list | tuple) and len(olds) > 1 else [made]
+            flat = [
+                value for item in items for value in (item.results if isinstance(item, NeuralNetOperator) else [item])
+            ]
+            if len(made_list := flat[0] if len(flat) == 1 and isinstance(flat[0], list | tuple) else flat) != len(olds):
+                raise RuleError(f"it returned {len(made_list)} values for {len(olds)}")
+            news = as_tensors(list(made_list), olds)
+        except UnknownShape as error:
+            raise Declined(str(error)) from None
+        except Declined:
+            raise
+        except Exception as error:
+            raise RuleError(f"rule {self.name} failed at {match.root!r}: {type(error).__name__}: {error}") from error
+        if all(old is new for old, new in zip(olds, news)):
+            raise Declined("the rule returned what it matched")
+        for old, new in zip(olds, news):
+            if old.type.merge(new.type) is None:
+                raise Declined(f"the replacement is {new.type}, but the match is {old.type}")
+        return olds, news
+
+    def matches(self, model: Graph | Module) -> list[Match]:
+        """Where the rule would fire, once for each root. Nothing is rewritten."""
+        return list(self._matches(model))
+
+    def _matches(self, model: Graph | Module) -> Iterator[Match]:
+        matcher, seen = self.matcher(), set()
+        for op in (op for graph in as_module(model).walk() for op in graph.operators):
+            for match in matcher.matches(op):
+                if frozenset(match.roots) not in seen:
+                    with suppress(Declined):
+                        self.propose(match)
+                        seen.add(frozenset(match.roots))
+                        yield match
+
+    def explain(self, model: Graph | Module) -> Explanation:
+        """Where the rule fires, and the nearest misses with what blocked each."""
+        from nom.rewrite.explain import explain
+
+        return explain(self, model)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name}: {', '.join(map(repr, self.patterns))}>"
+
+
+def rule(
+    pattern: Callable[..., Any] | type[NeuralNetOperator] | types.UnionType,
+    *,
+    exact: bool = True,
+    tolerance: float | None = None,
+    shared: bool = False,
+    quantized: bool = False,
+    fused: bool = False,
+    examples: Sequence[Any] = (),
+    name: str | None = None,
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a rule of a function that returns the replacement for a match, or None to decline.
+
+    `pattern` is a function from variables to a pattern (a tuple of them for several roots), or an operator class, in
+    which case the body takes the operator. The body takes variables by name; annotating one as `Const` or as an
+    operator class restricts what it matches.
+
+    exact: False if results may differ by rounding; `tolerance` says by how much of their scale, if not 1e-4.
+    shared: inner values may have readers outside the match.
+    quantized, fused: also match operators with quantised tensors, or with fused activations.
+    examples: graphs, their text, functions that build them or strategies, for `check_rule` to try as well.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Rule:
+        title = name or getattr(function, "__name__", "rule")
+        parameters = tuple(inspect.signature(function).parameters)
+        patterns = _build_patterns(title, pattern, function, parameters)
+        purpose = (inspect.getdoc(function) or "").partition("\n")[0]
+        allowed = tolerance if tolerance is not None else 0.0 if exact else ROUNDING
+        given = (examples,) if not isinstance(examples, list | tuple) else tuple(examples)
+        return Rule(title, purpose, patterns, function, parameters, allowed, shared, quantized, fused, given)
+
+    return decorate
+
+
+def _build_patterns(
+    title: str, source: Any, function: Callable[..., Any], parameters: tuple[str, ...]
+) -> tuple[p.Pattern, ...]:
+    if isinstance(source, type | types.UnionType):
+        if len(parameters) != 1:
+            raise RuleError(f"rule {title} matches a class, so it takes one parameter: the operator")
+        return (p.Var(parameters[0], typing.get_args(source) or (source,)),)
+    if not callable(source):
+        raise RuleError(f"rule {title} needs a function or an operator class as its pattern, not {source!r}")
+    names = list(inspect.signature(source).parameters)
+    if unknown := [parameter for parameter in parameters if parameter not in names]:
+        raise RuleError(f"rule {title} takes {', '.join(unknown)}, but its pattern has only {', '.join(names)}")
+    hints = _annotations(function)
+    made = source(*(p.Var(name, _value_classes(hints.get(name))) for name in names))
+    patterns = tuple(made) if isinstance(made, list | tuple) else (made,)
+    if not patterns or not all(map(_is_root, patterns)):
+        raise RuleError(f"the pattern of rule {title} must have an operator at its root, not {made!r}")
+    used = {node.name for root in patterns for node in root.walk() if isinstance(node, p.Var)}
+    if unused := [name for name in names if name not in used]:
+        raise RuleError(f"the pattern of rule {title} never uses {', '.join(unused)}")
+    return patterns
+
+
+def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function)
+    except NameError as error:
+        raise RuleError(f"an annotation of {function.__name__} cannot be resolved: {error}") from None
+
+
+def _value_classes(hint: Any) -> tuple[type, ...]:
+    """The classes that an annotation narrows a variable to, looking inside unions and lists."""
+    arguments = typing.get_args(hint)
+    if typing.get_origin(hint) in (list, tuple, Sequence):
+        return _value_classes(arguments[0])
+    members = arguments if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    classes = tuple(member for member in members if isinstance(member, type) and issubclass(member, Value))
+    narrows = classes and all(issubclass(cls, Const | Variable | NeuralNetOperator) for cls in classes)
+    absent = (type(None),) if type(None) in members else ()
+    return (*classes, *absent) if narrows or (classes == (Tensor,) and not absent) else ()
+
+
+def _is_root(pattern: object) -> bool:
+    if isinstance(pattern, p.Either):
+        return any(map(_is_root, pattern.options))
+    if isinstance(pattern, p.Guarded | p.Shared | p.Bound):
+        return _is_root(pattern.inner)
+    return isinstance(pattern, p.OperatorPattern) or (isinstance(pattern, p.Var) and wants_operator(pattern))

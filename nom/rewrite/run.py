@@ -1,0 +1,130 @@
+"""What a pipeline keeps track of while it runs, and what it hands back."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import attrs
+
+from nom.errors import GraphError, RuleError
+from nom.ir.graph import Graph
+from nom.ir.module import Module, as_module
+from nom.ir.operator import NeuralNetOperator
+from nom.ir.value import Tensor
+from nom.ir.verifier import verify
+
+if TYPE_CHECKING:
+    from nom.rewrite.blame import NumericCheck
+    from nom.rewrite.matcher import Match
+    from nom.rewrite.rule import Rule
+
+M = TypeVar("M", Graph, Module)
+
+
+@attrs.define
+class Statistics:
+    """Changes made and time spent by a pass, and the same for each of its rules."""
+
+    name: str
+    hits: int = 0
+    seconds: float = 0.0
+    rules: dict[str, Statistics] = attrs.field(factory=dict)
+
+    def count(self, rule: str, hits: int, seconds: float) -> None:
+        entry = self.rules.get(rule) or self.rules.setdefault(rule, Statistics(rule))
+        entry.hits += hits
+        entry.seconds += seconds
+
+
+@attrs.frozen(eq=False)
+class Change:
+    """One rewrite or whole-graph pass, with copies of the graph on both sides of it."""
+
+    name: str
+    site: str
+    before: Graph
+    after: Graph
+
+
+@attrs.frozen(eq=False, repr=False)
+class Run(Generic[M]):
+    """`passes` is by name, in order of first use. `changes` is filled when the pipeline is called with `trace=True`."""
+
+    source: M
+    result: M
+    passes: dict[str, Statistics]
+    notices: list[str]
+    changes: list[Change]
+
+    @property
+    def hits(self) -> dict[str, int]:
+        """How often each rule and whole-graph pass changed something."""
+        hits: dict[str, int] = {}
+        for statistics in self.passes.values():
+            for entry in statistics.rules.values() or [statistics]:
+                if entry.hits:
+                    hits[entry.name] = hits.get(entry.name, 0) + entry.hits
+        return hits
+
+    @property
+    def seconds(self) -> float:
+        return sum(statistics.seconds for statistics in self.passes.values())
+
+    def __repr__(self) -> str:
+        before, after = (sum(len(g.operators) for g in as_module(side).walk()) for side in (self.source, self.result))
+        lines = [f"{before} -> {after} operators in {self.seconds:.3f} s"]
+        for statistics in self.passes.values():
+            rules = [entry for entry in statistics.rules.values() if entry.hits and entry.name != statistics.name]
+            for indent, entry in [("", statistics), *(("  ", entry) for entry in rules)]:
+                lines.append(f"  {indent + entry.name:<40} {entry.hits:>6} hits {entry.seconds * 1e3:>9.1f} ms")
+        return "\n".join(lines + [f"  notice: {notice}" for notice in self.notices])
+
+
+@attrs.define
+class Context:
+    module: Module
+    exact: bool = False
+    disabled: frozenset[str] = frozenset()
+    verifies: bool = False
+    numeric: NumericCheck | None = None
+    traces: bool = False
+    on_pass: Callable[[str], None] | None = None
+    passes: dict[str, Statistics] = attrs.Factory(dict)
+    notices: list[str] = attrs.Factory(list)
+    changes: list[Change] = attrs.Factory(list)
+    _before: Graph | None = None
+
+    def before_change(self, graph: Graph) -> None:
+        if self.traces:
+            self._before = graph.copy()
+
+    def before_rewrite(self, rule: Rule, match: Match, olds: Sequence[Tensor], news: Sequence[Tensor]) -> None:
+        if self.numeric:
+            self.numeric.check_rewrite(rule, match, olds, news)
+        if self.traces and match.root.graph:
+            self.before_change(match.root.graph)
+
+    def after_change(self, name: str, graph: Graph, site: NeuralNetOperator | None = None) -> None:
+        if self.verifies and site is None:
+            try:
+                verify(graph)
+            except GraphError as error:
+                raise RuleError(f"{name} left an invalid graph: {error}") from error
+        if self._before is not None:
+            self.changes.append(Change(name, "" if site is None else repr(site), self._before, graph.copy()))
+            self._before = None
+
+
+current_context: ContextVar[Context | None] = ContextVar("nom_context", default=None)
+
+
+def notice(text: str) -> None:
+    """In a rule or pass: tell the user something. The same text is reported once."""
+    context = current_context.get()
+    if context is None:
+        warnings.warn(text, stacklevel=2)
+    elif text not in context.notices:
+        context.notices.append(text)

@@ -1,0 +1,43 @@
+"""Targets: the pipelines that make a model fit for a runtime."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import attrs
+
+from nom.rewrite.passes import Pass, Pipeline
+
+
+@attrs.frozen(kw_only=True)
+class TargetOptions:
+    """What the user asked of a target.
+
+    `passes`, if given, runs in place of the target's optimisations; `extra` runs ahead of them. Either way the target
+    still makes the result legal. `settings` holds options that only one target knows.
+    """
+
+    threads: int = 2
+    approximate: bool = False
+    io_layout: Literal["nhwc"] | None = None
+    allow_custom: bool = False
+    passes: Pass | None = None
+    extra: Pass = attrs.Factory(Pipeline)
+    settings: Mapping[str, Any] = attrs.Factory(dict)
+
+
+@attrs.frozen
+class Target:
+    """Made by `@target`. It is the default for output files with its suffix."""
+
+    name: str
+    purpose: str
+    build: Callable[[TargetOptions], Pass]
+    suffix: str | None
+
+
+def target(name: str, *, suffix: str | None = None) -> Callable[[Callable[[TargetOptions], Pass]], Target]:
+    """Make a target of a function from TargetOptions to a pipeline."""
+    return lambda build: Target(name, (inspect.getdoc(build) or "").partition("\n")[0], build, suffix)
