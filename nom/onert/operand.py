@@ -58,6 +58,10 @@ class Operand:
             nibbles = np.stack([data << 4, data], axis=-1).reshape(-1)[:count]
             widened = (nibbles.view(np.int8) if self.dtype is DType.i4 else nibbles) >> 4
             return widened.astype(self.dtype.numpy).reshape(self.shape)
+        if self.dtype is DType.string:  # a count, the offsets, then the bytes
+            bounds = np.frombuffer(data, "<i4", count + 2)[1:].tolist() if count else []
+            strings = [data[start:end].tobytes() for start, end in zip(bounds, bounds[1:])]
+            return np.array(strings, object).reshape(self.shape)
         return np.frombuffer(data, self.dtype.numpy, count).reshape(self.shape)
 
     def __repr__(self) -> str:

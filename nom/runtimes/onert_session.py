@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import mmap
 import os
@@ -75,8 +76,7 @@ def _under_known_name(path: Path) -> Iterator[str]:
 
 
 def main_graph(path: Path) -> Any:
-    from circle_schema import circle  # TFLite has the fields that matter here in the same places
-
+    circle = importlib.import_module("circle_schema").circle  # TFLite has the fields that matter in the same places
     with path.open("rb") as file:
         if file.read(8)[4:] not in _SUFFIXES:
             raise ModelError(f"{path} is neither a Circle nor a TFLite file")

@@ -58,9 +58,13 @@ def existing(path: Path | str) -> Path:
 
 def plain_arrays(inputs: Sequence[Array] | Mapping[str, Array]) -> Inputs:
     if isinstance(inputs, Mapping):
-        return dict(zip(inputs, plain_arrays(list(inputs.values()))))
-    # The runtimes read raw memory, and heed neither strides nor byte order.
-    return [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in map(np.asarray, inputs)]
+        return {name: _plain(array) for name, array in inputs.items()}
+    return [_plain(array) for array in inputs]
+
+
+def _plain(array: Array) -> Array:
+    """The runtimes read raw memory, and heed neither strides nor byte order."""
+    return np.asarray(array, np.asarray(array).dtype.newbyteorder("="), order="C")
 
 
 def _run(runtime: Runtime, path: Path, inputs: Inputs, repeats: int, threads: int | None) -> RunResult:

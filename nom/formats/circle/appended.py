@@ -22,7 +22,7 @@ def write_appended(file: BinaryIO, content: bytes) -> None:
     """An archive's offsets count from the start of the whole file, so its directory is written anew."""
     try:
         source = zipfile.ZipFile(io.BytesIO(content))
-        first = min(member.header_offset for member in source.filelist)
+        first = min((member.header_offset for member in source.filelist), default=source.start_dir)
     except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError, struct.error):
         first = -1
     if first < 0 or any(member.header_offset > source.start_dir for member in source.filelist):

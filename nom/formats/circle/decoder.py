@@ -124,7 +124,7 @@ class Decoder:
             return self._table(field.target, start)
         count, start = _read_offset(self._data, start)[0], start + 4
         if field.kind == "string":
-            return self.copy(start, count, what).decode(errors="surrogateescape")
+            return self.copy(start, count + 1, what)[:-1].decode(errors="surrogateescape")
         size = count * (4 if field.kind == "tables" else struct.calcsize(field.target))
         if owner in _BULK_TABLES:
             return self.view(start, size, what).view("<" + field.target)

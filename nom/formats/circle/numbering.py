@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nom.errors import UnsupportedError
 from nom.formats.circle.payload import stored_array
 from nom.formats.circle.schema import CIRCLE, Schema, Table
-from nom.formats.circle.tables import enum_number
 from nom.ir.types import Array
 from nom.onert.operand import Operand
 from nom.onert.operations import Operation
@@ -23,22 +23,23 @@ def number_codes(
 ) -> tuple[list[Table], Sequence[int]]:
     """The table of operator codes, and each operation's index in it."""
     wanted = [(operation.code, operation.custom_code, operation.version) for operation in operations]
-    codes, indices, short = recorded.get("codes", ()), recorded.get("code_indices", ()), recorded.get("short_codes", ())
+    codes, indices = recorded.get("codes", ()), recorded.get("code_indices", ())
+    found = dict(enumerate(recorded["code_fields"])) if recorded.get("format") == schema.name else {}
     known = schema.numbers("BuiltinOperator")
     if [codes[index] for index in indices] != wanted or any(code[0] not in known for code in codes):
         places = {code: index for index, code in enumerate(dict.fromkeys(wanted))}
-        codes, indices, short = list(places), [places[code] for code in wanted], ()
+        codes, indices, found = list(places), [places[code] for code in wanted], {}
     if missing := sorted({name for name, _, _ in codes} - known.keys()):
-        enum_number(schema, "BuiltinOperator", ", ".join(missing), "operators" if missing[1:] else "operator")
-    tables = [
-        {
-            "deprecated_builtin_code": min(known[name], _PLACEHOLDER_CODE),
-            "builtin_code": 0 if index in short and recorded["format"] == schema.name else known[name],
-            "custom_code": custom_code,
-            "version": version,
-        }
-        for index, (name, custom_code, version) in enumerate(codes)
-    ]
+        raise UnsupportedError(f"{schema.name} has no operator {', '.join(missing)}")
+    tables = []
+    for index, (name, custom_code, version) in enumerate(codes):
+        usual = min(known[name], _PLACEHOLDER_CODE), known[name]
+        short, full = found.get(index, usual)
+        if schema is CIRCLE and short != usual[0]:  # a file may fill in only one field, but onert goes by the short one
+            short, full = usual
+        tables.append(
+            {"deprecated_builtin_code": short, "builtin_code": full, "custom_code": custom_code, "version": version}
+        )
     return tables, indices
 
 

@@ -115,7 +115,7 @@ class _Reader:
             "version": self._root["version"],
             "codes": self._codes,
             "code_indices": self._code_indices,
-            "short_codes": {index for index, code in enumerate(codes) if not code["builtin_code"]},
+            "code_fields": [(code["deprecated_builtin_code"], code["builtin_code"]) for code in codes],
             "buffer_count": len(self._buffers),
             "buffer_indices": self._buffer_indices,
             "empty_buffers": [index for index, data in vectors.items() if not data.size],
@@ -222,11 +222,12 @@ class _Reader:
 
 
 def _mark_empty_constants(graph: Graph) -> None:
-    """A file cannot tell an empty buffer from none, but a tensor without elements that nothing fills is a constant."""
+    """A file cannot tell an empty buffer from none, but a tensor of no elements that is only read is a constant."""
     filled = {*graph.inputs, *(index for operation in graph.operations.values() for index in operation.intermediates)}
+    outputs = set(graph.outputs)
     for index, operand in graph.operands.items():
         is_unfilled = operand.data is None and not operand.definition.valid and index not in filled
-        if 0 in operand.shape and is_unfilled and not operand.is_variable:
+        if 0 in operand.shape and is_unfilled and not operand.is_variable and (operand.uses or index in outputs):
             operand.data = _NO_BYTES
 
 

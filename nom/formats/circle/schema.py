@@ -122,9 +122,7 @@ def _format(flags: Any) -> str:
 
 
 def _circle_bindings(name: str) -> Any:
-    from circle_schema import circle
-
-    return getattr(circle, name)
+    return getattr(importlib.import_module("circle_schema").circle, name)
 
 
 @functools.cache

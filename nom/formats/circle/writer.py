@@ -30,9 +30,7 @@ def write_model(model: Model, schema: Schema, file: BinaryIO) -> None:
     for start, array, prefix in places:
         file.write(prefix.rjust(start - file.tell(), b"\0"))
         file.writelines(chunks(array))
-    file.write(bytes(-file.tell() % ALIGNMENT))
-    if appended := model.extras.get("appended"):
-        write_appended(file, appended)
+    write_appended(file, model.extras.get("appended", bytes(-file.tell() % ALIGNMENT)))
 
 
 def _model_table(model: Model, schema: Schema) -> tuple[Table, list[Array | None]]:
