@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nom.ir.operator import NeuralNetOperator, Origin, Replacement
     from nom.ir.rebuild import rebuild
     from nom.ir.samples import sample_inputs
+    from nom.ir.text import parse
     from nom.ir.types import Array, DType, Quantization, TensorType
     from nom.ir.value import (
         Annotation,
@@ -60,6 +61,7 @@ _HOMES = {
     "nom.ir.operator": "NeuralNetOperator Origin Replacement",
     "nom.ir.rebuild": "rebuild",
     "nom.ir.samples": "sample_inputs",
+    "nom.ir.text": "parse",
     "nom.ir.types": "Array DType Quantization TensorType",
     "nom.ir.value": "Annotation Const Data Instruction NeuralNetData Tensor TensorLike UnknownShape Value Variable",
     "nom.ir.verifier": "verify",
@@ -140,6 +142,7 @@ __all__ = [
     "ops",
     "optimize",
     "optional",
+    "parse",
     "rebuild",
     "register",
     "require",
