@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nom import onert, ops
     from nom.errors import ExecutionError, GraphError, ModelError, NomError, RuleError, UnsupportedError
     from nom.formats import Format, convert, load, save
+    from nom.ir.blocks import BasicBlock, Branch, ControlFlowGraph, Return
     from nom.ir.control_flow import If, NNPhi, While
     from nom.ir.fields import ABSENT, Operand, Operands, OptionalOperand, operator
     from nom.ir.generic import GenericOperator
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from nom.ir.operator import NeuralNetOperator, Origin, Replacement
     from nom.ir.rebuild import rebuild
     from nom.ir.samples import sample_inputs
+    from nom.ir.subgraph import Subgraph
     from nom.ir.text import parse
     from nom.ir.types import Array, DType, Quantization, TensorType
     from nom.ir.value import (
@@ -51,6 +53,7 @@ _SUBMODULES = ("onert", "ops", "testing")
 _HOMES = {
     "nom.errors": "ExecutionError GraphError ModelError NomError RuleError UnsupportedError",
     "nom.formats": "Format convert load save",
+    "nom.ir.blocks": "BasicBlock Branch ControlFlowGraph Return",
     "nom.ir.control_flow": "If NNPhi While",
     "nom.ir.fields": "ABSENT Operand Operands OptionalOperand operator",
     "nom.ir.generic": "GenericOperator",
@@ -61,6 +64,7 @@ _HOMES = {
     "nom.ir.operator": "NeuralNetOperator Origin Replacement",
     "nom.ir.rebuild": "rebuild",
     "nom.ir.samples": "sample_inputs",
+    "nom.ir.subgraph": "Subgraph",
     "nom.ir.text": "parse",
     "nom.ir.types": "Array DType Quantization TensorType",
     "nom.ir.value": "Annotation Const Data Instruction NeuralNetData Tensor TensorLike UnknownShape Value Variable",
@@ -80,7 +84,10 @@ __all__ = [
     "ABSENT",
     "Annotation",
     "Array",
+    "BasicBlock",
+    "Branch",
     "Const",
+    "ControlFlowGraph",
     "DType",
     "Data",
     "ExecutionError",
@@ -109,11 +116,13 @@ __all__ = [
     "Pipeline",
     "Quantization",
     "Replacement",
+    "Return",
     "Rewrite",
     "Rule",
     "RuleError",
     "Run",
     "Signature",
+    "Subgraph",
     "Target",
     "TargetOptions",
     "Tensor",
