@@ -29,6 +29,7 @@ class Decoder:
         self._data, self._schema, self._size = data, schema, len(data)
         self._bytes = np.frombuffer(data, np.uint8)
         self._plans: dict[tuple[str, int], _Plan] = {}
+        self._views: dict[tuple[int, int, str], Array] = {}
         self._tables_left = min(MAX_TABLES, self._size)
         self._copies_left = 4 * self._size + 2**24  # offsets may alias, so a small file could unfold without end
         self.end = 0  # of all that has been read
@@ -36,9 +37,13 @@ class Decoder:
     def root(self) -> Table:
         return self._table("Model", self._follow(0, "the header"))
 
-    def view(self, start: int, size: int, what: str) -> Array:
-        self._claim(start, size, what)
-        return self._bytes[start : start + size]
+    def view(self, start: int, size: int, what: str, code: str = "B") -> Array:
+        """Part of the file. Buffers that a converter has laid on the same bytes come out as one object."""
+        if (key := (start, size, code)) not in self._views:
+            self._claim(start, size, what)
+            self._spend(size)
+            self._views[key] = self._bytes[start : start + size].view("<" + code)
+        return self._views[key]
 
     def copy_of(self, view: Array) -> bytes:
         self._spend(view.size)
@@ -127,7 +132,7 @@ class Decoder:
             return self.copy(start, count + 1, what)[:-1].decode(errors="surrogateescape")
         size = count * (4 if field.kind == "tables" else struct.calcsize(field.target))
         if owner in _BULK_TABLES:
-            return self.view(start, size, what).view("<" + field.target)
+            return self.view(start, size, what, field.target)
         if field.target == "B":
             return self.copy(start, size, what)
         self._claim(start, size, what)

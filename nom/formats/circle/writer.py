@@ -78,28 +78,29 @@ _Layout = tuple[bytearray, list[tuple[int, Array, bytes]]]
 
 def _lay_out(table: Table, buffers: list[Array | None], schema: Schema, *, outside: bool) -> _Layout | None:
     """Put the buffers after the tables, as vectors or `outside` the flatbuffer. None if the flatbuffer is too large."""
-    holes = [(Hole(), array) for array in buffers]
+    holes = {index: Hole() for index, array in enumerate(buffers) if array is not None and array.size}
     entries: list[Table] = []
-    for hole, array in holes:
+    for index, array in enumerate(buffers):
         if array is None or not array.size:
             entries.append({"data": None if array is None else b""})
         else:
-            entries.append({"offset": hole, "size": array.nbytes} if outside else {"data": hole})
+            entries.append({"offset": holes[index], "size": array.nbytes} if outside else {"data": holes[index]})
     encoder = Encoder(schema)
     encoder.root(table | {"buffers": entries})
-    filled = [(hole, array) for hole, array in holes if array is not None and array.size]
-    sizes = [len(encoder.data), *(array.nbytes for _, array in filled)]
-    starts = list(itertools.accumulate(size + 4 + -(size + 4) % ALIGNMENT for size in sizes))
-    if starts[0 if outside else -1] > limits.MAX_FLATBUFFER_BYTES:
+    arrays = {id(array): array for array in buffers if array is not None and array.size}
+    sizes = [len(encoder.data), *(array.nbytes for array in arrays.values())]
+    ends = list(itertools.accumulate(size + 4 + -(size + 4) % ALIGNMENT for size in sizes))  # 4 for the next length
+    if ends[0 if outside else -1] > limits.MAX_FLATBUFFER_BYTES:
         return None
-    places = []
-    for start, (hole, array) in zip(starts, filled):
+    starts = dict(zip(arrays, ends))
+    for index, hole in holes.items():
         if outside:
-            struct.pack_into("<Q", encoder.data, hole.place, start)
+            struct.pack_into("<Q", encoder.data, hole.place, starts[id(buffers[index])])
         else:
-            encoder.point(hole.place, start - 4)
-        places.append((start, array, b"" if outside else array.nbytes.to_bytes(4, "little")))
-    return encoder.data, places
+            encoder.point(hole.place, starts[id(buffers[index])] - 4)
+    return encoder.data, [
+        (starts[key], array, b"" if outside else array.nbytes.to_bytes(4, "little")) for key, array in arrays.items()
+    ]
 
 
 def _lay_out_large(table: Table, buffers: list[Array | None], schema: Schema) -> _Layout:

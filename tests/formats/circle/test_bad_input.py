@@ -180,11 +180,11 @@ def use(model, directory):
 
 
 @pytest.mark.parametrize("suffix", [".circle", ".tflite"])
-def test_a_mutant_is_read_or_refused(suffix, tmp_path, seed=0, mutants=600):
+def test_a_mutant_is_read_or_refused(suffix, tmp_path):
     path = pack(rich_model(suffix), tmp_path / f"m{suffix}")
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(zipfile.ZipInfo("labels.txt"), "cat")
-    content, rng, survivors = path.read_bytes(), random.Random(seed), 0
+    content, rng, mutants, survivors = path.read_bytes(), random.Random(0), 1000, 0
     for _ in range(mutants):
         path.write_bytes(mutate(content, rng))
         try:

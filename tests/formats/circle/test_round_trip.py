@@ -223,3 +223,13 @@ def test_data_after_the_flatbuffer_moves_inside(tmp_path):
     expected = pack(rich_model(".circle"), tmp_path / "expected.circle")
     assert fields(unpack(convert(source, tmp_path / "out.circle"))) == fields(unpack(expected))
     assert "appended" not in read(source).extras
+
+
+def test_buffers_on_the_same_bytes_are_written_once(tmp_path):
+    model, weights = rich_model(".tflite"), np.arange(1000, dtype=np.float32).tobytes()
+    model.buffers[2], model.buffers[5] = (table(".tflite", "Buffer", offset=4096, size=4000) for _ in range(2))
+    source = pack(model, tmp_path / "in.tflite")
+    source.write_bytes(source.read_bytes().ljust(4096, b"\0") + weights)
+    result = convert(source, tmp_path / "out.circle")
+    assert [unpack(result).buffers[index].data.tobytes() for index in (2, 5)] == [weights] * 2
+    assert result.read_bytes().count(weights) == 1
