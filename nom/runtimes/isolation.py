@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -92,7 +93,7 @@ def call_isolated(runtime: Runtime, function: Callable[..., _T], *args: Any, tim
     """
     require_installed(runtime)
     job = worker.Job(pickle.dumps((function, args)), os.getcwd(), dict(os.environ), sys.path, timeout)
-    helper = _take_worker(runtime)
+    helper, start = _take_worker(runtime), time.monotonic()
     try:
         status, outcome, log = helper.ask(job)
     except BaseException:
@@ -104,7 +105,7 @@ def call_isolated(runtime: Runtime, function: Callable[..., _T], *args: Any, tim
         helper.stop()
     title = RUNTIMES[runtime].title
     if status or not outcome:
-        raise ExecutionError(_with_reason(f"{title} {_describe(status, timeout)}", log))
+        raise ExecutionError(_with_reason(f"{title} {_describe(status, time.monotonic() - start, timeout)}", log))
     value: _T
     succeeded, value = pickle.loads(outcome)
     if succeeded:
@@ -114,11 +115,11 @@ def call_isolated(runtime: Runtime, function: Callable[..., _T], *args: Any, tim
     raise ExecutionError(_with_reason(f"{title} failed", log + f"\n{value}".encode(errors="replace")))
 
 
-def _describe(status: int, timeout: float | None) -> str:
+def _describe(status: int, seconds: float, timeout: float | None) -> str:
+    if timeout and seconds >= timeout and (not worker.CAN_FORK or -status == signal.SIGALRM):
+        return f"did not finish within {timeout:g} s"
     if status >= 0:
         return f"exited with status {status}"
-    if timeout and -status == signal.SIGALRM:
-        return f"did not finish within {timeout:g} s"
     return f"crashed ({signal.strsignal(-status)})"
 
 
