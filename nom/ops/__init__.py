@@ -130,6 +130,7 @@ from nom.ops.shape import (
     reshape,
     slice_axis,
 )
+from nom.ops.sizes import broadcast_to, reshape_to, size_product, sizes_of
 from nom.ops.window import AveragePool, Conv, Convolution, ConvTranspose, DepthwiseConv, MaxPool, Pool, Windowed
 
 __all__ = [
@@ -285,9 +286,13 @@ __all__ = [
     "While",
     "Windowed",
     "Xor",
+    "broadcast_to",
     "inverse_permutation",
     "known_values",
     "pad_axis",
     "reshape",
+    "reshape_to",
+    "size_product",
+    "sizes_of",
     "slice_axis",
 ]

@@ -1,0 +1,68 @@
+"""Small compositions that several converters need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nom import ops
+from nom.formats.onnx.tensors import check_table
+from nom.ir.operator import as_tensor
+from nom.ir.types import DType
+from nom.ir.value import Const, Tensor, TensorLike
+from nom.ops.sizes import Size
+
+
+def cast(x: TensorLike, dtype: DType) -> Tensor:
+    tensor = as_tensor(x)
+    return tensor if tensor.dtype is dtype else ops.Cast(tensor, dtype).result
+
+
+def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
+    return as_tensor(x) if list(perm) == sorted(perm) else ops.Transpose(x, tuple(perm)).result
+
+
+def move_axis(x: TensorLike, source: int, destination: int) -> Tensor:
+    perm = list(range(rank := as_tensor(x).rank))
+    perm.insert(range(rank)[destination], perm.pop(source))
+    return transpose(x, perm)
+
+
+def unsqueeze(x: TensorLike, *axes: int) -> Tensor:
+    return ops.Unsqueeze(x, axes).result if axes else as_tensor(x)
+
+
+def squeeze(x: TensorLike, *axes: int) -> Tensor:
+    return ops.Squeeze(x, axes).result if axes else as_tensor(x)
+
+
+def concat(values: Sequence[TensorLike], axis: int) -> Tensor:
+    return as_tensor(values[0]) if len(values) == 1 else ops.Concat(list(values), axis).result
+
+
+def along_axis(vector: TensorLike, axis: int, rank: int) -> Tensor:
+    """A vector shaped so that it broadcasts along one axis."""
+    return unsqueeze(vector, *range(1, rank - range(rank)[axis]))
+
+
+def flatten_at(x: Tensor, axis: int) -> Tensor:
+    """A matrix whose columns are the axes from `axis` on."""
+    sizes = ops.sizes_of(x)
+    return ops.reshape_to(x, [ops.size_product(sizes[:axis]), ops.size_product(sizes[axis:])])
+
+
+def filled(value: float, dtype: DType, sizes: Sequence[Size] = ()) -> Tensor:
+    return ops.broadcast_to(Const(np.array(value, dtype.numpy)), sizes)
+
+
+def positions(size: Size) -> Tensor:
+    """0, 1, ... as i32."""
+    if isinstance(size, int):
+        check_table(size)
+        return Const(np.arange(size, dtype=np.int32), copy=False)
+    return ops.Range(np.int32(0), squeeze(size, 0), np.int32(1)).result
+
+
+def scaled(x: TensorLike, factor: float) -> Tensor:
+    return as_tensor(x) if factor == 1 else (as_tensor(x) * factor).result

@@ -1,0 +1,96 @@
+"""Just enough constant folding for shapes, axes and pads to become attributes. Weights are left to the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from nom import ops
+from nom.errors import ModelError
+from nom.formats.onnx.limits import MAX_TABLE
+from nom.formats.onnx.tensors import check_shape
+from nom.ir.graph import _operands_first
+from nom.ir.interpreter import evaluate_operator, run_operators
+from nom.ir.kinds import Trait
+from nom.ir.operator import NO_ORIGIN, NeuralNetOperator, Origin
+from nom.ir.types import Array
+from nom.ir.value import Const, Tensor
+
+_SMALL = 1024
+
+
+def operators_behind(
+    tensors: Iterable[Tensor], stop: Callable[[NeuralNetOperator], bool] = lambda op: False
+) -> list[NeuralNetOperator]:
+    return _operands_first([tensor.producer for tensor in tensors if tensor.producer], stop)
+
+
+def settle(tensors: Sequence[Tensor], source: str, made: list[NeuralNetOperator]) -> list[Tensor]:
+    """Fold what is small among the new operators behind these tensors. The rest get an origin and join `made`."""
+    origin, twins = Origin((source,)), dict[Tensor | None, Tensor]()
+    for old in operators_behind(tensors, lambda op: op.origin is not NO_ORIGIN):
+        op = old
+        if any(operand in twins for operand in old.operands):
+            op = old.with_operands(twins.get(operand, operand) for operand in old.operands)
+        for result in op.results:
+            check_shape(result.type.shape or ())
+        results: Sequence[Tensor] | None = _folded(op)
+        if results is None:
+            op.name, op.origin, results = op.name or source, origin, op.results
+            made.append(op)
+        if results is not old.results:
+            twins.update(zip(old.results, results))
+    return [twins.get(tensor, tensor) for tensor in tensors]
+
+
+def _folded(op: NeuralNetOperator) -> list[Const] | None:
+    if not _is_plain(op) or not _within(op.results, _SMALL):
+        return None
+    if all(isinstance(operand, Const) for operand in op.inputs) and _within(op.inputs, _SMALL):
+        try:
+            return evaluate_operator(op)
+        except ModelError:
+            return None  # it may be in a branch that never runs
+    known = ops.known_values(op.result) if len(op.results) == 1 else None
+    if known is not None and all(isinstance(value, int) for value in known.flat):
+        return [Const(known.astype(op.dtype.numpy), copy=False)]
+    return None
+
+
+def _is_plain(op: NeuralNetOperator) -> bool:
+    return op.has(Trait.PURE) and not op.regions
+
+
+def _within(tensors: Iterable[Tensor], limit: int) -> bool:
+    return all((size := tensor.type.size) is not None and size <= limit for tensor in tensors)
+
+
+def constant_value(tensor: Tensor) -> Array | None:
+    """The value of a tensor that depends on constants alone."""
+    if isinstance(tensor, Const):
+        return tensor.value
+    if not _follows_from_constants(tensor, lambda op: False):
+        return None
+    behind = operators_behind([tensor])
+    if not all(_within(op.results, MAX_TABLE) for op in behind):
+        return None
+    return np.asarray(run_operators(behind, {}, [tensor])[0])
+
+
+def depends_only_on_shapes(tensor: Tensor) -> bool:
+    """Whether pinning the model's inputs would make the tensor a constant."""
+    return _follows_from_constants(tensor, lambda op: isinstance(op, ops.Shape))
+
+
+def _follows_from_constants(tensor: Tensor, is_given: Callable[[NeuralNetOperator], bool]) -> bool:
+    pending, seen = [tensor], {tensor}
+    while pending:
+        op = (tensor := pending.pop()).producer
+        if isinstance(tensor, Const) or (op is not None and is_given(op)):
+            continue
+        if op is None or not _is_plain(op):
+            return False
+        pending += [operand for operand in op.inputs if operand not in seen]
+        seen.update(op.inputs)
+    return True

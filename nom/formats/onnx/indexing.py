@@ -1,0 +1,175 @@
+"""Slices, gathers and scatters."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nom import ops
+from nom.errors import ModelError, UnsupportedError
+from nom.formats.onnx.build import along_axis, cast, concat, move_axis, positions, unsqueeze
+from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
+from nom.formats.onnx.node import Node, Result, converts
+from nom.ir.dims import Dim, normalize_axis
+from nom.ir.operator import as_tensor
+from nom.ir.types import DType
+from nom.ir.value import Const, Tensor, UnknownShape
+from nom.ops.shape import SliceRange
+from nom.ops.sizes import Size, size_vector
+
+_FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
+
+
+def _python_range(start: int, end: int, step: int, size: Dim) -> SliceRange:
+    if step < 0 and isinstance(size, int) and start < -size:
+        start = 0  # ONNX clamps to the first element where Python takes nothing
+    start, step = max(min(start, _FAR), -_FAR), max(min(step, _FAR), -_FAR)
+    return start, None if (end >= _FAR if step > 0 else end <= -_FAR) else max(min(end, _FAR), -_FAR), step
+
+
+def _bounds(node: Node, index: int, name: str) -> list[int | Tensor]:
+    if node.optional(index) is None or constant_value(node[index]) is not None:
+        return list(node.ints(index, name) or [])
+    known = ops.known_values(vector := node[index])
+    values = [None] * vector.dim(0) if known is None else known.tolist()
+    return [
+        value if isinstance(value, int) else ops.slice_axis(vector, 0, place, place + 1)
+        for place, value in enumerate(values)
+    ]
+
+
+def _clamped(bound: int | Tensor, size: Size) -> Size:
+    """A slice's bound as a place from 0 to the size."""
+    if isinstance(bound, int):
+        if bound == 0 or bound >= _FAR:
+            return size if bound else 0
+        if isinstance(size, int):
+            return len(range(size)[:bound])
+        return (ops.Minimum(size, bound) if bound > 0 else ops.Maximum(size + max(bound, -_FAR), 0)).result
+    known = ops.known_values(bound)
+    if known is not None and isinstance(known.item(), str):  # a size, so not negative
+        return ops.Minimum(cast(bound, DType.i32), size).result
+    index = cast(ops.Clip(bound, -_FAR, _FAR), DType.i32)
+    return ops.Minimum(ops.Maximum(index + cast(ops.Less(index, 0), DType.i32) * size, 0), size).result
+
+
+def _length(start: Size, end: Size) -> Size:
+    if isinstance(start, int) and isinstance(end, int):
+        return max(end - start, 0)
+    return end if start == 0 else ops.Maximum(end - start, 0).result
+
+
+@converts("Slice")
+def slice_axes(node: Node) -> Result:
+    x, starts, ends = node[0], _bounds(node, 1, "starts"), _bounds(node, 2, "ends")
+    axes = [normalize_axis(axis, x.rank) for axis in node.ints(3, "axes") or range(len(starts))]
+    steps = node.ints(4, "steps") or [1] * len(starts)
+    ranges: list[SliceRange] = [(None, None, 1)] * x.rank
+    offsets: list[Size] = [0] * x.rank
+    lengths: list[Size] = [-1] * x.rank
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if isinstance(start, int) and isinstance(end, int):
+            ranges[axis] = _python_range(start, end, step, x.shape[axis])
+        elif step < 0:
+            pinnable = all(depends_only_on_shapes(node[index]) for index in (1, 2))
+            raise (UnknownShape if pinnable else UnsupportedError)("it steps backwards between run-time bounds")
+        else:
+            size = ops.sizes_of(x)[axis]
+            offsets[axis] = _clamped(start, size)
+            lengths[axis], ranges[axis] = _length(offsets[axis], _clamped(end, size)), (None, None, step)
+    if any(length != -1 for length in lengths):
+        x = ops.DynamicSlice(x, size_vector(offsets), size_vector(lengths)).result
+    return x if set(ranges) <= {(None, None, 1)} else ops.Slice(x, tuple(ranges))
+
+
+@converts("Gather")
+def gather(node: Node) -> Result:
+    x, indices, axis = node[0], node[1], node.get("axis", 0)
+    size = x.shape[axis] if x.type.shape else None
+    if isinstance(indices, Const) and isinstance(size, int):
+        known = indices.value
+        if ((known < -size) | (known >= size)).any():
+            raise ModelError(f"an index is out of range for an axis of size {size}")
+    return ops.Gather(x, indices, axis)
+
+
+@converts("GatherElements")
+def gather_elements(node: Node) -> Result:
+    return ops.GatherElements(node[0], node[1], node.get("axis", 0))
+
+
+@converts("GatherND")
+def gather_nd(node: Node) -> Result:
+    return ops.GatherND(node[0], node[1], node.get("batch_dims", 0))
+
+
+def _reduction(node: Node) -> str | None:
+    reduction: str = node.choice("reduction", "none", "add", "mul", "max", "min")
+    return None if reduction == "none" else reduction
+
+
+@converts("ScatterND")
+def scatter_nd(node: Node) -> Result:
+    return ops.ScatterND(node[0], node[1], node[2], _reduction(node))
+
+
+def scatter_along(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str | None = None) -> Tensor:
+    sizes, axis = ops.sizes_of(indices), normalize_axis(axis, x.rank)
+    coordinates = [
+        cast(indices, DType.i32) if each == axis else ops.broadcast_to(along_axis(positions(size), each, x.rank), sizes)
+        for each, size in enumerate(sizes)
+    ]
+    return ops.ScatterND(x, concat([unsqueeze(each, -1) for each in coordinates], -1), updates, reduction).result
+
+
+@converts("ScatterElements", "Scatter")
+def scatter_elements(node: Node) -> Result:
+    return scatter_along(node[0], node[1], node[2], node.get("axis", 0), _reduction(node))
+
+
+@converts("TensorScatter")
+def tensor_scatter(node: Node) -> Result:
+    """Each place in the cache reads the update that lands on it, if one does."""
+    cache, update, starts = node[0], node[1], node.optional(2)
+    axis = normalize_axis(node.get("axis", -2), cache.rank)
+    capacity, count = cache.dim(axis), update.dim(axis)
+    offset = along_axis(positions(capacity), axis, cache.rank)
+    if starts is not None:
+        offset = (offset - along_axis(cast(starts, DType.i32), 0, cache.rank)).result
+    if node.choice("mode", "linear", "circular") == "circular":
+        offset = ops.Mod(offset, capacity).result
+    source = ops.broadcast_to(ops.Clip(offset, 0, count - 1), ops.sizes_of(cache))
+    lands = ops.And(ops.GreaterOrEqual(offset, 0), ops.Less(offset, count))
+    return ops.Where(lands, ops.GatherElements(update, source, axis), cache)
+
+
+@converts("OneHot")
+def one_hot(node: Node) -> Result:
+    depth, indices = int(node.number(1, "depth")), cast(node[0], DType.i32)
+    if node.opset >= 11:
+        indices = (indices + cast(ops.Less(indices, 0), DType.i32) * depth).result
+    off, on = (ops.reshape(ops.slice_axis(node[2], 0, place, place + 1), ()) for place in (0, 1))
+    return move_axis(ops.Where(ops.Equal(unsqueeze(indices, -1), positions(depth)), on, off), -1, node.get("axis", -1))
+
+
+@converts("Compress")
+def compress(node: Node) -> Result:
+    axis, kept = node.get("axis", None), np.flatnonzero(node.array(1, "condition"))
+    return ops.Gather(ops.reshape(node[0], [-1]) if axis is None else node[0], kept, axis or 0)
+
+
+@converts("NonZero")
+def non_zero(node: Node) -> Result:
+    return Const(np.array(np.nonzero(np.atleast_1d(node.array(0, "input"))), np.int64)[: node[0].rank], copy=False)
+
+
+def reverse_sequences(x: Tensor, lengths: Tensor, time_axis: int, batch_axis: int) -> Tensor:
+    """Reverse the first `lengths` steps of each batch entry."""
+    time = along_axis(positions(ops.sizes_of(x)[time_axis]), time_axis, x.rank)
+    length = along_axis(cast(lengths, DType.i32), batch_axis, x.rank)
+    source = time + cast(ops.Less(time, length), DType.i32) * (length - 1 - time * 2)
+    return as_tensor(ops.GatherElements(x, ops.broadcast_to(source, ops.sizes_of(x)), time_axis))
+
+
+@converts("ReverseSequence")
+def reverse_sequence(node: Node) -> Result:
+    return reverse_sequences(node[0], node[1], node.get("time_axis", 0), node.get("batch_axis", 1))

@@ -1,0 +1,9 @@
+"""What the importer refuses to go beyond. All are far above what real models reach."""
+
+OLDEST_OPSET = 7
+MAX_RANK = 32
+MAX_ELEMENTS = 2**36  # of one tensor
+MAX_TABLE = 2**27  # elements of a table that a converter computes, such as indices or interpolation weights
+MAX_NESTING = 24  # of subgraphs and function calls
+MAX_NODES = 1_000_000  # once functions are inlined and loops unrolled
+MAX_PARTS = 2**14  # results of one operator, or tensors in a sequence

@@ -1,0 +1,129 @@
+"""Normalisations, Softmax among them."""
+
+from __future__ import annotations
+
+from nom import ops
+from nom.errors import UnsupportedError
+from nom.formats.onnx.build import along_axis, cast, flatten_at, move_axis, positions, squeeze, unsqueeze
+from nom.formats.onnx.node import Node, Result, converts
+from nom.ir.dims import normalize_axis
+from nom.ir.types import DType
+from nom.ir.value import Tensor, TensorLike
+
+
+@converts("BatchNormalization")
+def batch_norm(node: Node) -> list[Result]:
+    x, scale, bias, mean, variance = (cast(tensor, node[0].dtype) for tensor in node.tensors)
+    epsilon, momentum = node.get("epsilon", 1e-5), node.get("momentum", 0.9)
+    if not node.get("spatial", 1) and scale.rank > 1:
+        return [(x - mean) * (scale / ops.Sqrt(variance + epsilon)) + bias]
+    if node.get("training_mode", 0):
+        axes = (0, *range(2, x.rank))
+        batch_mean = ops.ReduceMean(x, axes)
+        batch_variance = ops.ReduceMean(ops.Square(x - along_axis(batch_mean, 1, x.rank)), axes)
+        pairs = ((mean, batch_mean), (variance, batch_variance))
+        running = [old * momentum + new * (1 - momentum) for old, new in pairs]
+        return [ops.BatchNorm(x, scale, bias, batch_mean, batch_variance, epsilon), *running]
+    if x.rank == 1:
+        return [squeeze(ops.BatchNorm(unsqueeze(x, 1), scale, bias, mean, variance, epsilon), 1)]
+    return [ops.BatchNorm(x, scale, bias, mean, variance, epsilon)]
+
+
+@converts("InstanceNormalization")
+def instance_norm(node: Node) -> Result:
+    return ops.InstanceNorm(node[0], node[1], node[2], node.get("epsilon", 1e-5))
+
+
+def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if scale is None else (cast(x, scale.dtype) * scale).result
+    return x if bias is None else (x + bias).result
+
+
+def _fits_last_axis(x: Tensor, axis: int, *vectors: Tensor | None) -> bool:
+    fitting = (vector is None or (vector.shape, vector.dtype) == (x.shape[-1:], x.dtype) for vector in vectors)
+    return axis == x.rank - 1 and all(fitting)
+
+
+def _as_last_axis(x: Tensor, axis: int) -> Tensor:
+    sizes = ops.sizes_of(x)
+    return x if axis == x.rank - 1 else ops.reshape_to(x, [*sizes[:axis], ops.size_product(sizes[axis:])])
+
+
+def _shaped_like(value: TensorLike, x: Tensor) -> Tensor:
+    return ops.reshape_to(value, ops.sizes_of(x))
+
+
+@converts("LayerNormalization")
+def layer_norm(node: Node) -> Result:
+    if node.wants(1) or node.wants(2):
+        raise UnsupportedError("its statistics are outputs")  # the standard function gives them
+    node.ignore("stash_type")
+    x, scale, bias, epsilon = node[0], node[1], node.optional(2), node.get("epsilon", 1e-5)
+    axis = normalize_axis(node.get("axis", -1), x.rank)
+    if _fits_last_axis(x, axis, scale, bias):
+        return ops.LayerNorm(x, scale, bias, epsilon)
+    return _affine(_shaped_like(ops.LayerNorm(_as_last_axis(x, axis), epsilon=epsilon), x), scale, bias)
+
+
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_norm(node: Node) -> Result:
+    node.ignore("stash_type")
+    x, scale, epsilon = node[0], node[1], node.get("epsilon", 1e-5)
+    axis = normalize_axis(node.get("axis", -1), x.rank)
+    if _fits_last_axis(x, axis, scale):
+        return ops.RMSNorm(x, scale, epsilon)
+    return _affine(_shaped_like(ops.RMSNorm(_as_last_axis(x, axis), epsilon=epsilon), x), scale, None)
+
+
+def group_norm(x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """Scale and bias run over the channels or, as in opset 18, over the groups."""
+    batch, channels, *image = ops.sizes_of(x)
+    grouped = ops.reshape_to(x, [batch, groups, ops.size_product([x.dim(1) // groups, *image])])
+    standard = ops.LayerNorm(grouped, epsilon=epsilon).result
+    if scale.dim(0) != channels:
+        return _shaped_like(_affine(standard, along_axis(scale, 1, 3), along_axis(bias, 1, 3)), x)
+    return _affine(_shaped_like(standard, x), along_axis(scale, 1, x.rank), along_axis(bias, 1, x.rank))
+
+
+@converts("GroupNormalization")
+def group_normalization(node: Node) -> Result:
+    node.ignore("stash_type")
+    return group_norm(node[0], node.get("num_groups"), node[1], node[2], node.get("epsilon", 1e-5))
+
+
+@converts("LpNormalization")
+def lp_norm(node: Node) -> Result:
+    x, axes = node[0], (node.get("axis", -1),)
+    if node.choice("p", 2, 1) == 1:
+        length = ops.ReduceSum(ops.Abs(x), axes, True).result
+    else:
+        length = ops.Sqrt(ops.ReduceSum(x * x, axes, True)).result
+    return x / ops.Where(ops.Equal(length, 0), 1, length)
+
+
+@converts("LRN")
+def local_response_norm(node: Node) -> Result:
+    x, size = node[0], node.get("size")
+    batch, channels, *image = ops.sizes_of(x)
+    squares = ops.reshape_to(x * x, [batch, 1, channels, ops.size_product(image)])
+    means = ops.AveragePool(ops.pad_axis(squares, 2, (size - 1) // 2, size // 2), (size, 1))
+    return x * (_shaped_like(means, x) * node.get("alpha", 1e-4) + node.get("bias", 1.0)) ** -node.get("beta", 0.75)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    winners = unsqueeze(ops.ArgMax(x, axis, DType.i32), -1)
+    return move_axis(cast(ops.Equal(winners, positions(ops.sizes_of(x)[axis])), x.dtype), -1, axis)
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax")
+def softmax(node: Node) -> Result:
+    def apply(x: Tensor, axis: int) -> Tensor:
+        return _hardmax(x, axis) if node.op_type == "Hardmax" else getattr(ops, node.op_type)(x, axis).result
+
+    x, axis = node[0], node.get("axis", -1 if node.opset >= 13 else 1)
+    if node.opset >= 13 or axis == -1:
+        return apply(x, axis)
+    axis = normalize_axis(axis, x.rank)  # before opset 13, all axes from this one on count as one
+    if all(size == 1 for size in x.shape[axis + 1 :]):
+        return apply(x, axis)
+    return _shaped_like(apply(flatten_at(x, axis), -1), x)

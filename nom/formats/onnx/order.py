@@ -1,0 +1,50 @@
+"""What the nodes of a graph read, and an order in which they can be converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import networkx as nx
+import onnx
+
+from nom.errors import ModelError
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    return [*filter(None, node.input), *(name for graph in subgraphs(node) for name in captured_names(graph))]
+
+
+def captured_names(graph: onnx.GraphProto) -> list[str]:
+    """The values that a subgraph takes from the graphs around it."""
+    defined = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+    defined |= {sparse.values.name for sparse in graph.sparse_initializer}
+    defined |= {name for node in graph.node for name in node.output}
+    read = [name for node in graph.node for name in names_read(node)] + [info.name for info in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in defined]
+
+
+def needed_in_order(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, producers first. Tools that edit models often leave them unsorted."""
+    producers: dict[str, int] = {}
+    for place, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, place) != place:
+                raise ModelError(f"two nodes define {name!r}")
+    sources: dict[int, set[int]] = {}
+    pending = [producers[name] for name in outputs if name in producers]
+    while pending:
+        if (place := pending.pop()) not in sources:
+            sources[place] = {producers[name] for name in names_read(nodes[place]) if name in producers}
+            pending += sources[place]
+    if all(source < place for place, before in sources.items() for source in before):
+        return [nodes[place] for place in sorted(sources)]
+    flow = nx.DiGraph(sources).reverse()
+    try:
+        return [nodes[place] for place in nx.lexicographical_topological_sort(flow)]
+    except nx.NetworkXUnfeasible:
+        stuck = nodes[nx.find_cycle(flow)[0][0]]
+        raise ModelError(f"the graph has a cycle through {stuck.name or stuck.output[0]!r}") from None

@@ -1,0 +1,95 @@
+"""Reductions, scans and selections along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from nom import ops
+from nom.formats.onnx.build import cast, move_axis, squeeze, unsqueeze
+from nom.formats.onnx.node import Node, Result, converts
+from nom.ir.dims import normalize_axes
+from nom.ir.types import DType
+from nom.ir.value import Tensor
+
+
+def _log_sum_exp(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Result:
+    peak = ops.ReduceMax(x, axes, True)
+    shift = ops.Where(ops.Less(ops.Abs(peak), math.inf), peak, 0)
+    total = ops.Log(ops.ReduceSum(ops.Exp(x - shift), axes, True)) + shift
+    return total if keepdims else squeeze(total, *axes)
+
+
+def _in_floats(reduce: Callable[..., Result]) -> Callable[..., Result]:
+    def apply(x: Tensor, *where: object) -> Result:
+        return reduce(x, *where) if x.dtype.is_float else cast(reduce(cast(x, DType.f32), *where), x.dtype)  # type: ignore[arg-type]
+
+    return apply
+
+
+_REDUCTIONS: dict[str, Callable[..., Result]] = {
+    "ReduceSum": ops.ReduceSum,
+    "ReduceMean": ops.ReduceMean,
+    "ReduceProd": ops.ReduceProd,
+    "ReduceMax": lambda x, *where: (ops.ReduceAny if x.dtype is DType.bool else ops.ReduceMax)(x, *where),
+    "ReduceMin": lambda x, *where: (ops.ReduceAll if x.dtype is DType.bool else ops.ReduceMin)(x, *where),
+    "ReduceL1": lambda x, *where: ops.ReduceSum(ops.Abs(x), *where),
+    "ReduceL2": _in_floats(lambda x, *where: ops.Sqrt(ops.ReduceSum(x * x, *where))),
+    "ReduceSumSquare": lambda x, *where: ops.ReduceSum(x * x, *where),
+    "ReduceLogSum": _in_floats(lambda x, *where: ops.Log(ops.ReduceSum(x, *where))),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+}
+
+
+@converts(*_REDUCTIONS)
+def reduce(node: Node) -> Result:
+    x, given = node[0], node.optional(1)
+    axes = [] if given is not None and given.type.size == 0 else node.ints(1, "axes")
+    everything = () if node.get("noop_with_empty_axes", 0) else range(x.rank)
+    return _REDUCTIONS[node.op_type](x, normalize_axes(axes or everything, x.rank), bool(node.get("keepdims", 1)))
+
+
+@converts("ArgMax", "ArgMin")
+def arg_reduce(node: Node) -> Result:
+    x, axis, cls = node[0], node.get("axis", 0), ops.ArgMax if node.op_type == "ArgMax" else ops.ArgMin
+    if node.get("select_last_index", 0):
+        size = ops.sizes_of(x)[axis]
+        count = size if isinstance(size, int) else cast(squeeze(size, 0), DType.i64)
+        index = ((count - 1) - cls(ops.slice_axis(x, axis, None, None, -1), axis)).result
+    else:
+        index = cls(x, axis).result
+    return unsqueeze(index, axis) if node.get("keepdims", 1) else index
+
+
+@converts("CumSum")
+def cumulative_sum(node: Node) -> Result:
+    return ops.CumSum(node[0], node.number(1, "axis"), bool(node.get("exclusive", 0)), bool(node.get("reverse", 0)))
+
+
+@converts("CumProd")
+def cumulative_product(node: Node) -> Result:
+    """By doubling: after each step, an element holds the product of twice as many."""
+    x, axis, reverse = node[0], node.number(1, "axis"), node.get("reverse", 0)
+
+    def shifted(x: Tensor, by: int) -> Tensor:
+        kept = ops.slice_axis(x, axis, by, None) if reverse else ops.slice_axis(x, axis, 0, -by)
+        return ops.pad_axis(kept, axis, 0 if reverse else by, by if reverse else 0, 1)
+
+    x = shifted(x, 1) if node.get("exclusive", 0) and x.dim(axis) else x
+    for step in range(max(x.dim(axis) - 1, 0).bit_length()):
+        x = (x * shifted(x, 2**step)).result
+    return x
+
+
+@converts("TopK")
+def top_k(node: Node) -> list[Result]:
+    node.ignore("sorted")
+    axis, largest = node.get("axis", -1), node.get("largest", 1)
+
+    def ordered(x: Tensor) -> Tensor:
+        if largest:
+            return x
+        return (-x if x.dtype.is_float else ops.BitwiseNot(x)).result
+
+    values, indices = ops.TopK(ordered(move_axis(node[0], axis, -1)), node.number(1, "k")).results
+    return [move_axis(ordered(values), -1, axis), cast(move_axis(indices, -1, axis), DType.i64)]

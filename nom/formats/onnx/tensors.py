@@ -1,0 +1,166 @@
+"""ONNX's types and stored tensors."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from nom.errors import ModelError, UnsupportedError
+from nom.formats.files import file_within, map_input
+from nom.formats.onnx.limits import MAX_ELEMENTS, MAX_RANK, MAX_TABLE
+from nom.formats.onnx.wire import OWN_OFFSET
+from nom.ir.dims import Dim, format_shape
+from nom.ir.types import Array, DType, TensorType
+from nom.ir.value import Const
+
+_DTYPES = {
+    TensorProto.DataType.Value(name): DType(dtype)
+    for name, dtype in {
+        **{f"{kind}{bits}": f"{kind[0].lower()}{bits}" for kind in ("INT", "UINT") for bits in (4, 8, 16, 32, 64)},
+        "FLOAT16": "f16",
+        "BFLOAT16": "bf16",
+        "FLOAT": "f32",
+        "DOUBLE": "f64",
+        "BOOL": "bool",
+        "STRING": "string",
+    }.items()
+}
+
+
+def dtype_of(code: int) -> DType:
+    if code in _DTYPES:
+        return _DTYPES[code]
+    if not code or code not in TensorProto.DataType.values():
+        raise ModelError(f"{code} is not an element type")
+    raise UnsupportedError(f"nom has no element type {TensorProto.DataType.Name(code)}")
+
+
+def check_shape(shape: Sequence[Dim]) -> None:
+    if len(shape) > MAX_RANK:
+        raise ModelError(f"a tensor has {len(shape)} axes, and the limit is {MAX_RANK}")
+    if math.prod(abs(size) for size in shape if isinstance(size, int) and size) > MAX_ELEMENTS:
+        raise ModelError(f"a tensor of shape {format_shape(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_table(*sizes: int) -> None:
+    """Call before computing an array whose size the file dictates."""
+    if math.prod(sizes) > MAX_TABLE:
+        raise UnsupportedError(f"it needs a table of {math.prod(sizes):,} elements, and the limit is {MAX_TABLE:,}")
+
+
+def text(value: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+class Symbols:
+    """A symbol for each dim_param. Exporters write things such as "past + 1" there, and nom's `*` means a product."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[object, str] = {}
+
+    def named(self, wanted: str, key: object = None) -> str:
+        if (key := key or wanted) not in self._symbols:
+            symbol = re.sub(r"\W+", "_", wanted, flags=re.ASCII)
+            symbol = symbol if symbol.isidentifier() else f"d{symbol}"
+            while symbol in self._symbols.values():
+                symbol += "_"
+            self._symbols[key] = symbol
+        return self._symbols[key]
+
+
+def declared_type(proto: onnx.TypeProto) -> TensorType:
+    """The type with its fixed sizes. Names of sizes inside a graph are only comments, so they are left out."""
+    if not proto.HasField("tensor_type"):
+        raise UnsupportedError(f"it is not a tensor but has {proto.WhichOneof('value') or 'no type'}")
+    dtype = dtype_of(proto.tensor_type.elem_type)
+    if not proto.tensor_type.HasField("shape"):
+        return TensorType(dtype)
+    axes = proto.tensor_type.shape.dim
+    shape = [axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None for axis in axes]
+    check_shape(shape)
+    return TensorType(dtype, shape)
+
+
+def input_type(info: onnx.ValueInfoProto, symbols: Symbols) -> TensorType:
+    """The type with a symbol for each size that is not fixed."""
+    type, name = declared_type(info.type), text(info.name)
+    if type.shape is None:
+        return type
+    shape = list(type.shape)
+    for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+        if shape[axis] is None:
+            anonymous = dim.dim_param in ("", "?", "None", "-1")
+            shape[axis] = (
+                symbols.named(f"{name}_{axis}", (name, axis)) if anonymous else symbols.named(text(dim.dim_param))
+            )
+    return type.with_shape(shape)
+
+
+class Weights:
+    """Makes constants that are views into the model's file and into the files of its external data."""
+
+    def __init__(self, path: Path, content: memoryview) -> None:
+        self._directory, self._content = path.parent, content
+        self._files: dict[str, memoryview] = {}
+
+    def constant(self, proto: TensorProto | onnx.SparseTensorProto) -> Const:
+        name = text(proto.name if isinstance(proto, TensorProto) else proto.values.name)
+        try:
+            check_shape(proto.dims)
+            if min(proto.dims, default=0) < 0:
+                raise ModelError("a size is negative")
+            return Const(
+                self._dense(proto) if isinstance(proto, TensorProto) else self._sparse(proto), name, copy=False
+            )
+        except (ModelError, ValueError, TypeError, IndexError) as error:
+            raise ModelError(f"tensor {name!r} of shape {list(proto.dims)}: {error}") from None
+
+    def _dense(self, proto: TensorProto) -> Array:
+        dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
+        packed = dtype in (DType.i4, DType.u4)
+        needed = (count + 1) // 2 if packed else count * dtype.numpy.itemsize
+        payload = self._payload(proto, needed)
+        if payload is None:
+            return numpy_helper.to_array(proto)
+        if len(payload) != needed or dtype is DType.string:
+            raise ModelError(f"as {dtype} it needs {needed:,} bytes of data, but has {len(payload):,}")
+        if packed:
+            return numpy_helper.to_array(
+                TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(payload))
+            )
+        return np.frombuffer(payload, dtype.numpy).reshape(tuple(proto.dims))
+
+    def _payload(self, proto: TensorProto, needed: int) -> memoryview | bytes | None:
+        place = {entry.key: text(entry.value) for entry in proto.external_data}
+        if OWN_OFFSET in place:
+            content, offset = self._content, int(place[OWN_OFFSET])
+        elif proto.data_location == TensorProto.EXTERNAL:
+            content, offset = self._external(place.get("location", "")), int(place.get("offset") or 0)
+        else:
+            return proto.raw_data if proto.HasField("raw_data") else None
+        length = int(place.get("length") or needed)
+        if min(offset, length) < 0 or offset + length > len(content):
+            raise ModelError(f"its data is not within {place.get('location')!r}, which may be truncated")
+        return content[offset : offset + length]
+
+    def _external(self, location: str) -> memoryview:
+        if location not in self._files:
+            try:
+                self._files[location] = map_input(file_within(self._directory, location))
+            except ModelError as error:
+                raise ModelError(f"its external data must lie beside the model, but {error}") from None
+        return self._files[location]
+
+    def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
+        check_table(*proto.dims)
+        values, indices = self.constant(proto.values).value, self.constant(proto.indices).value
+        dense = np.zeros(tuple(proto.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        return dense
