@@ -1,0 +1,8 @@
+"""nom's built-in passes and targets. They join through the same entry point as any plug-in."""
+
+from .cleanup import cse, dce
+from .layouts import nhwc_interface
+from .standard import fuse, layout, simplify
+from .targets.onert import onert
+
+__all__ = ["cse", "dce", "fuse", "layout", "nhwc_interface", "onert", "simplify"]

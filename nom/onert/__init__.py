@@ -1,1 +1,33 @@
-"""onert's IR."""
+"""onert's IR, which can hold any Circle or TFLite file, and the mappings between it and nom's graphs.
+
+The classes of the operations, such as `Conv2D`, are in `nom.onert.operations`.
+"""
+
+from nom.onert import operations
+from nom.onert.graph import Graph, IGraph, Model, SignatureDef
+from nom.onert.index import IOIndex, OperandIndex, OperationIndex, SubgraphIndex
+from nom.onert.lifting import lift
+from nom.onert.lowering import lower, lower_module
+from nom.onert.operand import Operand
+from nom.onert.operations import Builtin, Operation, OperationVisitor
+from nom.onert.table import code_for
+
+__all__ = [
+    "Builtin",
+    "Graph",
+    "IGraph",
+    "IOIndex",
+    "Model",
+    "Operand",
+    "OperandIndex",
+    "Operation",
+    "OperationIndex",
+    "OperationVisitor",
+    "SignatureDef",
+    "SubgraphIndex",
+    "code_for",
+    "lift",
+    "lower",
+    "lower_module",
+    "operations",
+]

@@ -54,6 +54,10 @@ class Rule:
     def exact(self) -> bool:
         return not self.tolerance
 
+    def where(self, condition: Callable[[Any], object]) -> Rule:
+        """The same rule, but only at roots that meet the condition."""
+        return attrs.evolve(self, patterns=(self.patterns[0].where(condition), *self.patterns[1:]))
+
     def matcher(self) -> Matcher:
         return Matcher(self.patterns, self.shared, self.quantized, self.fused)
 
@@ -168,7 +172,8 @@ def _build_patterns(
 
 def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
     try:
-        return typing.get_type_hints(function)
+        hints = {name: hint for name, hint in getattr(function, "__annotations__", {}).items() if name != "return"}
+        return typing.get_type_hints(types.SimpleNamespace(__annotations__=hints), getattr(function, "__globals__", {}))
     except NameError as error:
         raise RuleError(f"an annotation of {function.__name__} cannot be resolved: {error}") from None
 

@@ -1,0 +1,3 @@
+from nom.cli import main
+
+main()

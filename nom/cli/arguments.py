@@ -1,0 +1,94 @@
+"""Arguments that several subcommands take, and how they are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nom.errors import ModelError
+
+if TYPE_CHECKING:
+    from nom import Array, Module
+
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An .onnx, .circle, .tflite or .nom file, or an nnpackage.")
+]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write; its suffix picks the format.")
+]
+Shapes = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="NAME=1,32", help="Pin an input's shape. Repeatable.")
+]
+KeepInputs = Annotated[
+    list[str] | None,
+    typer.Option("--keep-input", metavar="NAME", help="Keep an ONNX input that has a default value. Repeatable."),
+]
+Inputs = Annotated[
+    Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Arrays by input name, instead of seeded samples.")
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Load rules, passes, targets and formats. Repeatable."),
+]
+
+
+def parse_shapes(settings: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    """The name is all before the last `=`, so it may hold `:` and `=` itself."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for setting in settings or ():
+        name, equals, text = setting.rpartition("=")
+        words = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*", text.strip("[]() ").rstrip(","))
+        if not equals or not (words == [""] or all(word.isdecimal() and len(word) <= 10 for word in words)):
+            raise ModelError(f"--shape takes NAME=1,3,224,224 or NAME=1x3x224x224, not {setting!r}")
+        shape = tuple(int(word) for word in words if word)
+        if shapes.setdefault(name.strip(), shape) != shape:
+            raise ModelError(f"--shape gives {name!r} two different shapes")
+    return shapes
+
+
+def parse_names(lists: Sequence[str] | None) -> list[str]:
+    return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
+
+
+def load_model(path: Path, shapes: Sequence[str] | None = None, keep_inputs: Sequence[str] | None = None) -> Module:
+    import nom
+    from nom.cli.output import print_notices
+
+    module = nom.load(path, shapes=parse_shapes(shapes), keep_inputs=keep_inputs or ())
+    print_notices(module.notices)
+    return module
+
+
+def load_arrays(path: Path) -> dict[str, Array]:
+    import zipfile
+    import zlib
+
+    import numpy as np
+
+    from nom.formats.files import open_input
+
+    with open_input(path) as file:
+        try:
+            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ModelError(f"{path} is not an .npz file of plain arrays, as numpy.savez writes: {error}") from None
+
+
+def load_plugins(paths: Sequence[Path] | None) -> list[Any]:
+    """Register what the files offer. Returns their passes, and one that holds the rules that no pass of theirs does."""
+    import nom
+    from nom import plugins
+
+    loaded = []
+    for path in paths or ():
+        things = plugins.load_file(path, nom.Rule, nom.Pass, nom.Target, nom.Format)
+        passes = [thing for thing in things if isinstance(thing, nom.Pass)]
+        wholes = passes + [thing.build(nom.TargetOptions()) for thing in things if isinstance(thing, nom.Target)]
+        inner = {part for whole in wholes for part in whole.walk() if part is not whole}
+        loose = [thing for thing in things if isinstance(thing, nom.Rule) and thing not in inner]
+        loaded += [nom.Rewrite(*loose, name=path.stem)] * bool(loose) + [each for each in passes if each not in inner]
+    return loaded

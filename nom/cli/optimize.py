@@ -1,0 +1,166 @@
+"""`nom optimize`."""
+
+from __future__ import annotations
+
+import enum
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nom.cli import arguments as a
+from nom.cli.output import format_size, print_notices, print_table, printable, progress, say
+from nom.errors import ModelError, RuleError
+
+if TYPE_CHECKING:
+    from nom import Array, Module, Run
+    from nom.verification import Verification
+
+
+class IOLayout(str, enum.Enum):
+    nhwc = "nhwc"
+
+
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def optimize(
+    model: a.Model,
+    output: a.Output,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default onert for .circle, litert for .tflite.")
+    ] = None,
+    shape: a.Shapes = None,
+    keep_input: a.KeepInputs = None,
+    io_layout: Annotated[
+        IOLayout | None, typer.Option(case_sensitive=False, help="Take and give NCHW images as NHWC.")
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, help="How many cores the device has.")] = 2,
+    approximate: Annotated[bool, _flag("--approximate", "Allow forms that change values slightly.")] = False,
+    exact: Annotated[bool, _flag("--exact", "Leave out optimisations that change rounding.")] = False,
+    allow_custom: Annotated[bool, _flag("--allow-custom", "Write unknown operators as custom ones.")] = False,
+    passes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Run these instead of the target's optimisations.")
+    ] = None,
+    disable: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave out these passes or rules.")] = None,
+    plugin: a.Plugins = None,
+    verify: Annotated[bool, _flag("--verify", "Run the result on its runtime and compare it with the source.")] = False,
+    inputs: a.Inputs = None,
+    stats: Annotated[bool, _flag("--stats", "Show hits and time for each pass and rule.")] = False,
+    trace: Annotated[bool, _flag("--trace", "Print the graph after each change.")] = False,
+) -> None:
+    """Optimise a model for a runtime and write it."""
+    started = time.perf_counter()
+    import nom
+    from nom.formats import check_writable_format, suffix_of
+    from nom.rewrite.registry import default_target
+
+    extra = a.load_plugins(plugin)
+    check_writable_format(output)
+    if exact and approximate:
+        raise ModelError("--exact and --approximate contradict each other")
+    if inputs and not verify:
+        raise ModelError("--inputs is only used with --verify")
+    if verify:
+        _check_runtime(output)
+    options: dict[str, Any] = {
+        "target": target or default_target(suffix_of(output)) or "onert",
+        "threads": threads,
+        "approximate": approximate,
+        "exact": exact,
+        "io_layout": io_layout and io_layout.value,
+        "allow_custom": allow_custom,
+        "passes": None if passes is None else a.parse_names(passes),
+        "extra": extra if passes is None else (),
+        "disable": a.parse_names(disable),
+    }
+    verification = None
+    with progress() as show:
+        show(f"reading {model.name}")
+        source, source_size = a.load_model(model, shape, keep_input), _size(model)
+        given = a.load_arrays(inputs) if inputs else None
+        run = nom.optimize(source, **options, trace=trace, on_pass=show)
+        if verify:
+            verification = _verify(model, output, run, given, approximate, show)
+        if verification is None or verification.ok:
+            show(f"writing {output.name}")
+            nom.save(run.result, output)
+    print_notices(run.notices)
+    for change in run.changes:
+        say(f"# after {change.name} {change.site}\n{change.after}")
+    if stats:
+        say(f"{run!r}\n")
+    if verification and not verification.ok:
+        print(printable(f"{verification}\n{_blame(source, options, given)}\n{output} was not written"), file=sys.stderr)
+        raise typer.Exit(1)
+    _print_summary(run, source_size, _size(output))
+    say(f"\nwrote {output} in {time.perf_counter() - started:.2f} s")
+    if verification:
+        say(verification)
+
+
+def _check_runtime(output: Path) -> None:
+    """Fails, saying how to get the runtime, before any work is done."""
+    from nom.formats import suffix_of
+    from nom.runtimes import call_isolated
+    from nom.verification import RUNTIMES
+
+    if runtime := RUNTIMES.get(suffix_of(output)):
+        call_isolated(runtime, int)
+
+
+def _verify(
+    model: Path,
+    output: Path,
+    run: Run[Module],
+    given: dict[str, Array] | None,
+    approximate: bool,
+    show: Callable[[str], None],
+) -> Verification:
+    """Tries a scratch copy, so that a wrong file never replaces anything."""
+    import nom
+    from nom.formats import suffix_of
+    from nom.verification import inputs_for, reference_outputs, verify_file
+
+    show("running the source")
+    arrays = inputs_for(run.source.main, given)
+    reference = reference_outputs(model, run.source.main, arrays)
+    with tempfile.TemporaryDirectory() as scratch:
+        show("running the result")
+        nom.save(run.result, draft := Path(scratch, f"result{suffix_of(output)}"))
+        return verify_file(draft, run, arrays, reference, loose=approximate)
+
+
+def _blame(source: Module, options: dict[str, Any], given: dict[str, Array] | None) -> str:
+    import nom
+
+    try:
+        nom.optimize(source, **options, check="numeric", inputs=given)
+    except RuleError as error:
+        return f"culprit: {error}"
+    return "no single rule changes a value: rounding adds up, or the importer or the runtime is at fault"
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in ([path] if path.is_file() else path.rglob("*")) if file.is_file())
+
+
+def _print_summary(run: Run[Module], size_before: int, size_after: int) -> None:
+    before, after = (
+        Counter(
+            op.name if op.kind.name == "GenericOperator" else op.kind.name for g in side.walk() for op in g.operators
+        )
+        for side in (run.source, run.result)
+    )
+    rows: list[list[object]] = [[kind, before[kind], after[kind]] for kind, _ in (before + after).most_common()]
+    rows += [
+        ["all operators", before.total(), after.total()],
+        ["size", format_size(size_before), format_size(size_after)],
+    ]
+    print_table(["", "before", "after"], rows, (1, 2))

@@ -1,0 +1,170 @@
+"""From nom's IR to onert's: a plain mapping, which judges neither legality nor speed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from nom import ops
+from nom.errors import UnsupportedError
+from nom.ir import graph as ir
+from nom.ir.module import Module, as_module
+from nom.ir.operator import NeuralNetOperator
+from nom.ir.types import Array, DType, TensorType
+from nom.ir.value import Const, Tensor, Variable
+from nom.onert.codecs import Call
+from nom.onert.graph import Graph, Model, SignatureDef
+from nom.onert.index import OperandIndex, SubgraphIndex
+from nom.onert.operand import Operand
+from nom.onert.operations import Operation
+from nom.onert.table import fitting_row
+
+_WORTH_SHARING = 2**16
+_CARRIED = ("version", "options_table", "custom_code", "custom_options", "extras")
+
+
+def lower(model: ir.Graph | Module) -> Graph:
+    """The main graph in onert's IR. Use `lower_module` for a model with control flow or several entry points."""
+    return lower_module(model).main
+
+
+def lower_module(model: ir.Graph | Module) -> Model:
+    """Raises UnsupportedError, naming them all, if operators have no Circle form."""
+    module = as_module(model)
+    graphs = list(module.graphs)
+    missing: Counter[str] = Counter()
+    subgraphs = []
+    for place, graph in enumerate(graphs):  # grows as bodies are met
+        subgraphs.append(_Lowering(graph, graphs, missing, is_entry=place < len(module.graphs)).run())
+    if missing:
+        listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
+        raise UnsupportedError(f"Circle has no form for these operators: {listed}; optimise for a target first")
+    _share_buffers(subgraphs)
+    signatures = [
+        SignatureDef(
+            signature.key,
+            SubgraphIndex(signature.graph),
+            tuple((name, subgraphs[signature.graph].inputs[place]) for name, place in signature.inputs),
+            tuple((name, subgraphs[signature.graph].outputs[place]) for name, place in signature.outputs),
+        )
+        for signature in module.signatures
+    ]
+    return Model(subgraphs, signatures, list(module.metadata.items()), extras=dict(module.extras))
+
+
+def _share_buffers(graphs: list[Graph]) -> None:
+    """Large views of the same memory, such as an embedding table that is also a weight, get one buffer."""
+    views: dict[object, list[Operand]] = defaultdict(list)
+    for operand in (operand for graph in graphs for operand in graph.operands.values()):
+        data = operand.data
+        if data is not None and data.nbytes >= _WORTH_SHARING and data.flags.c_contiguous and data.dtype.kind in "fiu":
+            views[data.ctypes.data, data.nbytes].append(operand)
+    for first, *others in views.values():
+        if others and first.data is not None:
+            first.data = first.data.reshape(-1).view("u1")
+            for operand in others:
+                operand.data = first.data
+
+
+class _Lowering:
+    def __init__(
+        self,
+        source: ir.Graph,
+        graphs: list[ir.Graph],
+        missing: Counter[str],
+        is_entry: bool,
+    ) -> None:
+        self.source, self.graphs, self.missing, self.is_entry = source, graphs, missing, is_entry
+        self.graph = Graph(source.name)
+        self._indices: dict[object, OperandIndex] = {}
+        self._names = {*source.output_names, *(tensor.name for tensor in source.inputs)}
+        self._port_names: dict[Tensor, str] = {}
+
+    def run(self) -> Graph:
+        source, graph = self.source, self.graph
+        for tensor, name in (*((each, each.name) for each in source.inputs), *zip(source.outputs, source.output_names)):
+            self._port_names.setdefault(tensor, name)
+        for tensor in source.inputs:
+            graph.add_input(self._index(tensor))
+        for op in source.operators:
+            self._lower(op)
+        for tensor, name in zip(source.outputs, source.output_names):
+            # A Circle tensor has one name, so a value that is known by two is copied.
+            needs_copy = self.is_entry and self._port_names[tensor] != name
+            graph.add_output(self._index(self._copy(tensor, name) if needs_copy else tensor))
+        return graph
+
+    def _copy(self, tensor: Tensor, name: str) -> Tensor:
+        sizes = [size if isinstance(size, int) else -1 for size in tensor.type.shape or ()]
+        copy: NeuralNetOperator
+        if tensor.type.shape is not None and sizes.count(-1) <= (0 not in sizes):
+            copy = ops.Reshape(tensor, tuple(sizes))
+        else:
+            self._lower(shape := ops.Shape(tensor, DType.i32))
+            copy = ops.DynamicReshape(tensor, shape)
+        self._port_names[copy.result] = name
+        self._lower(copy)
+        return copy.result
+
+    def _lower(self, op: NeuralNetOperator) -> None:
+        kept: Mapping[str, Any] = op.annotation.data if op.annotation else {}
+        fields: dict[str, Any]
+        if isinstance(op, ops.GenericOperator) and "code" in kept:
+            code = kept["code"]
+            call = Call(
+                list(op.operands),
+                dict(kept.get("options", {})),
+                bodies=dict(zip(kept.get("body_options", ()), op.bodies)),
+            )
+            fields = {key: kept[key] for key in _CARRIED if key in kept}
+            fields["intermediates"] = [self._add(type, "") for type in kept.get("intermediates", ())]
+        elif found := fitting_row(op):
+            row, call = found
+            code, fields = row.code, {"options_table": row.table, "version": row.version}
+            if kept.get("code") == code:
+                fields["version"] = kept["version"]
+                call.options = {**kept["options"], **call.options} if row.table else {}
+            if code == "Erf":
+                code, fields["custom_code"] = "CUSTOM", code
+            while code != "FULLY_CONNECTED" and call.inputs[-1:] and call.inputs[-1] is None:
+                call.inputs.pop()
+        else:
+            self.missing[op.name if isinstance(op, ops.GenericOperator) else op.kind.name] += 1
+            return
+        for option, body in call.bodies.items():
+            call.options[option] = len(self.graphs)
+            self.graphs.append(body)
+        inputs, outputs = list(map(self._index, call.inputs)), list(map(self._index, op.results))
+        self.graph.add_operation(
+            Operation.create(code, inputs, outputs, options=call.options, origin=op.origin, **fields)
+        )
+
+    def _index(self, value: Tensor | Array | None) -> OperandIndex:
+        if value is None:
+            return OperandIndex.undefined()
+        key = value if isinstance(value, Tensor) else (value.shape, value.tobytes())
+        if key not in self._indices:
+            self._indices[key] = self._add_tensor(value if isinstance(value, Tensor) else Const(value))
+        return self._indices[key]
+
+    def _add_tensor(self, tensor: Tensor) -> OperandIndex:
+        index = self._add(tensor.type, tensor.name, self._port_names.get(tensor))
+        operand = self.graph.operands[index]
+        operand.is_variable = isinstance(tensor, Variable)
+        if isinstance(tensor, Const):
+            raw = tensor.annotation.data if tensor.annotation else {}
+            operand.data = raw["bytes"] if "bytes" in raw else tensor.value
+            operand.extras = dict(raw.get("extras", {}))
+        return index
+
+    def _add(self, type: TensorType, name: str, port_name: str | None = None) -> OperandIndex:
+        if not port_name:  # onert crashes on unnamed inputs, and people look tensors up by name
+            while not name or name in self._names:
+                name = f"{name or 't'}_{len(self.graph.operands)}"
+            self._names.add(name)
+        dims = type.shape or ()
+        sizes = self.source.default_sizes
+        shape = tuple(dim if isinstance(dim, int) else sizes.get(dim or "", 1) for dim in dims)
+        signature = None if shape == dims else tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+        return self.graph.add_operand(Operand(shape, type.dtype, port_name or name, type.quantization, signature))

@@ -1,0 +1,51 @@
+"""What targets share in judging operators: the kinds of problem, and the refusal."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Callable
+
+import attrs
+
+from nom import Module, NeuralNetOperator, Pass, Rule, UnsupportedError, graph_pass, ops
+
+
+class Cause(enum.Enum):
+    MISSING = enum.auto()  # no kernel, or none for these attributes
+    DTYPE = enum.auto()
+    RANK = enum.auto()
+    FORM = enum.auto()  # a kernel that is wrong or crashes for operands like these
+    QUANTIZED = enum.auto()
+
+
+@attrs.frozen
+class Problem:
+    cause: Cause
+    text: str
+
+
+Judge = Callable[[NeuralNetOperator], Problem | None]
+
+
+def mending(judge: Judge, causes: Cause | tuple[Cause, ...], *rules: Rule) -> list[Rule]:
+    """The rules, but only for operators that have such a problem."""
+    wanted = causes if isinstance(causes, tuple) else (causes,)
+    return [each.where(lambda op: (problem := judge(op)) and problem.cause in wanted) for each in rules]
+
+
+def label(op: NeuralNetOperator) -> str:
+    return op.name if isinstance(op, ops.GenericOperator) else op.kind.name
+
+
+def refusal(runtime: str, judge: Judge) -> Pass:
+    def check_legal(module: Module) -> int:
+        """Refuse, naming them all, the operators that the runtime would reject or get wrong."""
+        operators = [op for graph in module.walk() for op in graph.operators]
+        problems = Counter((label(op), problem.text) for op in operators if (problem := judge(op)))
+        if problems:
+            lines = [f"  {name} ({count}): {text}" for (name, text), count in problems.most_common()]
+            raise UnsupportedError("\n".join([f"{runtime} cannot run these operators:", *lines]))
+        return 0
+
+    return graph_pass(keeps_values=False, scope="module")(check_legal)

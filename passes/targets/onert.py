@@ -1,0 +1,19 @@
+"""The onert target."""
+
+from __future__ import annotations
+
+from nom import Pipeline, TargetOptions, target
+
+from ..cleanup import cse
+from ..layers import fuse_activation
+from ..standard import front_end
+from .legality import refusal
+from .legalize_onert import legalize_for_onert
+from .onert_legality import judge
+
+
+@target("onert", suffix=".circle")
+def onert(options: TargetOptions) -> Pipeline:
+    """Inference on onert's cpu backend."""
+    finish = [fuse_activation, cse] if options.passes is None else []
+    return Pipeline(front_end(options), legalize_for_onert, *finish, refusal("onert", judge))

@@ -1,0 +1,115 @@
+"""What onert's cpu backend runs, and runs right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from nom import Const, DType, NeuralNetOperator, Tensor, onert, ops
+
+from .legality import Cause, Problem
+
+MAX_RANK = 6
+
+
+@attrs.frozen
+class Kernel:
+    dtypes: frozenset[DType]
+    max_rank: int
+    min_rank: int = 0
+
+
+def _kernels(codes: str, dtypes: str, max_rank: int = MAX_RANK, min_rank: int = 0) -> dict[str, Kernel]:
+    return dict.fromkeys(codes.split(), Kernel(frozenset(map(DType.of, dtypes.split())), max_rank, min_rank))
+
+
+KERNELS = {
+    **_kernels("ADD SUB MUL NEG", "f32 i32 i64"),
+    **_kernels("DIV POW ABS SQUARE EXP LOG SQRT RSQRT SIN COS FLOOR ROUND Erf", "f32"),
+    **_kernels("RELU RELU6 LOGISTIC TANH ELU LEAKY_RELU GELU", "f32"),
+    **_kernels("MAXIMUM SQUARED_DIFFERENCE SELECT_V2", "f32", 4),
+    **_kernels("MINIMUM FLOOR_DIV", "f32 i32", 4),
+    **_kernels("FLOOR_MOD", "f32 i64", 4),
+    **_kernels("NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", "f32 i32 i64", 4),
+    **_kernels("EQUAL", "f32 i32 i64 bool", 4),
+    **_kernels("LOGICAL_AND LOGICAL_OR", "bool", 4),
+    **_kernels("LOGICAL_NOT", "bool"),
+    **_kernels("CAST", "f32 i32 i64 bool u8"),
+    **_kernels("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION", "f32", min_rank=1),
+    **_kernels("RMS_NORM", "f32", 4, 3),
+    **_kernels("MEAN", "f32", 4),
+    **_kernels("SUM REDUCE_MAX REDUCE_PROD", "f32 i32", 4),
+    **_kernels("REDUCE_ANY REDUCE_ALL", "bool", 3),
+    **_kernels("ARG_MAX ARG_MIN", "f32 i32 u8"),
+    **_kernels("TOPK_V2", "f32"),
+    **_kernels("CONV_2D DEPTHWISE_CONV_2D AVERAGE_POOL_2D MAX_POOL_2D RESIZE_BILINEAR", "f32", 4),
+    **_kernels("SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", "f32", 4),
+    **_kernels("FULLY_CONNECTED", "f32", 5, 2),
+    **_kernels("BATCH_MATMUL", "f32", 4, 2),
+    **_kernels("RESHAPE SQUEEZE EXPAND_DIMS SHAPE", "f32 i32 i64 bool u8 i8"),
+    **_kernels("TRANSPOSE", "f32 i32 u8"),
+    **_kernels("CONCATENATION", "f32 i32 i64 u8 i8"),
+    **_kernels("SPLIT", "f32 i32 i64 u8"),
+    **_kernels("SLICE", "f32 u8", 4),
+    **_kernels("STRIDED_SLICE", "f32 i32 i64", 5),
+    **_kernels("GATHER", "f32 i32 u8 bool"),
+    **_kernels("PAD PADV2", "f32 u8 i8", 4),
+    **_kernels("PACK UNPACK BROADCAST_TO RANGE", "f32 i32"),
+    **_kernels("TILE", "f32"),
+    **_kernels("IF WHILE", "f32 i32 i64 bool u8 i8"),
+}
+NEEDS_FIXED_SHAPES = {"LOG_SOFTMAX", "RMS_NORM", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+
+
+def _sizes_are_i32(op: Any) -> bool:
+    return all(operand.dtype is DType.i32 for operand in op.inputs[1:])
+
+
+# For each code, what must hold, and what to say if it does not.
+FORMS: dict[str, list[tuple[Callable[[Any], object], str]]] = {
+    "CONV_2D": [(lambda op: op.groups == 1, "it gets groups wrong"), (lambda op: op.bias, "it needs a bias")],
+    "DEPTHWISE_CONV_2D": [(lambda op: op.bias, "it needs a bias")],
+    "BATCH_MATMUL": [(lambda op: not isinstance(op.a, Const), "it rejects a constant on the left")],
+    "SQUARED_DIFFERENCE": [(lambda op: op.rank, "it rejects scalars")],
+    "RESHAPE": [(_sizes_are_i32, "it needs i32 sizes")],
+    "BROADCAST_TO": [(_sizes_are_i32, "it needs i32 sizes")],
+    **{
+        code: [(lambda op: op.keepdims or op.x.rank < 4, "it needs keepdims at rank 4")]
+        for code in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_PROD")
+    },
+}
+
+
+def data_operands(op: NeuralNetOperator) -> list[Tensor]:
+    """The operands that hold the data, as opposed to indices, sizes and conditions."""
+    if isinstance(op, ops.Where):
+        return [op.a, op.b]
+    return [op.x] if isinstance(op, ops.Rearrange | ops.Indexing) else op.inputs
+
+
+def judge(op: NeuralNetOperator) -> Problem | None:
+    """Why onert cannot be trusted with the operator, or None if it can."""
+    code = onert.code_for(op)
+    if isinstance(op, ops.GenericOperator):
+        notes = op.annotation.data if op.annotation else {}
+        return Problem(Cause.MISSING, notes.get("reason") or "nom has no rule for it")
+    if op.is_quantized:
+        return Problem(Cause.QUANTIZED, "it is quantised")
+    if code not in KERNELS:
+        return Problem(Cause.MISSING, f"onert has no working {code}" if code else "Circle has no operator of this form")
+    kernel, tensors = KERNELS[code], [*op.inputs, *op.results]
+    for tensor in tensors if isinstance(op, ops.Cast) else data_operands(op):
+        if tensor.dtype not in kernel.dtypes:
+            return Problem(Cause.DTYPE, f"{code} has no kernel for {tensor.dtype}")
+    if any(tensor.type.shape is None for tensor in tensors):
+        return Problem(Cause.FORM, "the rank of a tensor is not known")
+    if max(tensor.rank for tensor in tensors) > kernel.max_rank or op.inputs[0].rank < kernel.min_rank:
+        return Problem(Cause.RANK, f"{code} works at ranks {kernel.min_rank} to {kernel.max_rank}")
+    if code in NEEDS_FIXED_SHAPES and not op.inputs[0].type.is_static:
+        return Problem(Cause.FORM, f"{code} needs a fixed shape")
+    for holds, otherwise in FORMS.get(code, ()):
+        if not holds(op):
+            return Problem(Cause.FORM, f"{code}: {otherwise}")
+    return None
