@@ -90,6 +90,7 @@ from nom.ops.elementwise import (
 from nom.ops.image import BatchToSpace, BlockRearrange, DepthToSpace, ImageOperator, Resize, SpaceToBatch, SpaceToDepth
 from nom.ops.indexing import Gather, GatherElements, GatherND, Indexing, ScatterND, TopK
 from nom.ops.linear import FullyConnected, MatMul
+from nom.ops.linear_quantization import DequantizeLinear, QuantizeLinear
 from nom.ops.normalization import BatchNorm, ChannelNorm, InstanceNorm, L2Norm, LastAxisNorm, LayerNorm, RMSNorm
 from nom.ops.quantization import Dequantize, Quantize
 from nom.ops.reduction import (
@@ -179,6 +180,7 @@ __all__ = [
     "DepthToSpace",
     "DepthwiseConv",
     "Dequantize",
+    "DequantizeLinear",
     "Div",
     "DynamicBroadcast",
     "DynamicReshape",
@@ -232,6 +234,7 @@ __all__ = [
     "Pool",
     "Pow",
     "Quantize",
+    "QuantizeLinear",
     "RMSNorm",
     "Range",
     "Rearrange",

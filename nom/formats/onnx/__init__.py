@@ -1,13 +1,21 @@
 """ONNX import. Each operator family has a file of converters, which `node.converts` enters in one table."""
 
 from nom.formats.onnx import (  # noqa: F401
+    control_flow,
+    einsum,
     elementwise,
     indexing,
     linear,
+    microsoft,
     normalization,
+    quantization,
+    recurrent,
     reduction,
+    resize,
+    sampling,
     sequence,
     shape,
+    signal,
     window,
 )
 from nom.formats.onnx.model import load

@@ -44,6 +44,11 @@ class Axis:
     def count(self, size: int) -> int:
         return (size + sum(self.amounts) - self.reach) // self.stride + 1
 
+    def cut_to(self, count: int, size: int) -> Axis:
+        """With the far padding that makes a transposed convolution of `count` cells give `size`."""
+        before = self.amounts[0]
+        return attrs.evolve(self, pads=(before, (count - 1) * self.stride + self.reach - before - size))
+
     def tap(self, padded: Tensor, axis: int, index: int) -> Tensor:
         """What one place in the kernel sees at every position."""
         start = index * self.dilation
@@ -54,7 +59,7 @@ def _halves(total: int, upper: bool) -> tuple[int, int]:
     return (total // 2, total - total // 2) if upper else (total - total // 2, total // 2)
 
 
-def _declared_axes(node: Node, kernel: Sequence[int]) -> list[Axis]:
+def declared_axes(node: Node, kernel: Sequence[int]) -> list[Axis]:
     rank = len(kernel)
     pads, strides, dilations = (
         node.get(name, None) or default
@@ -79,7 +84,7 @@ def window_axes(node: Node, sizes: Sequence[Dim], kernel: Sequence[int]) -> list
         covered = 1 if 1 in (axis.stride, axis.reach) else (fixed(size, "image size") - 1) % axis.stride + 1
         return attrs.evolve(axis, pads=_halves(max(axis.reach - covered, 0), mode == "SAME_UPPER"))
 
-    pairs, mode = list(zip(_declared_axes(node, kernel), sizes, strict=True)), _auto_pad(node)
+    pairs, mode = list(zip(declared_axes(node, kernel), sizes, strict=True)), _auto_pad(node)
     if mode == "VALID":
         return [attrs.evolve(axis, pads=(0, 0)) for axis, _ in pairs]
     return [padded(axis, size) if mode.startswith("SAME") else axis for axis, size in pairs]
@@ -138,10 +143,10 @@ def convolution(node: Node) -> Result:
     return convolution_of(node, node[0], node[1], node.optional(2))
 
 
-def _spread(x: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis], groups: int) -> Tensor:
+def spread(x: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis], groups: int) -> Tensor:
     """A transposed convolution. Here a negative pad extends the result."""
     if len(axes) == 1:
-        return squeeze(_spread(_as_row(x), _as_row(weight), bias, [Axis(), *axes], groups), 2)
+        return squeeze(spread(_as_row(x), _as_row(weight), bias, [Axis(), *axes], groups), 2)
     if len(axes) == 2 and min(axis.amounts[0] for axis in axes) >= 0:
         cut = [attrs.evolve(axis, pads=(axis.amounts[0], max(axis.amounts[1], 0))) for axis in axes]
         extra = tuple(max(-axis.amounts[1], 0) for axis in axes)
@@ -149,10 +154,10 @@ def _spread(x: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis]
     if len(axes) == 2:
         inner = [attrs.evolve(axis, pads=(max(axis.amounts[0], 0), axis.amounts[1])) for axis in axes]
         before = [(max(-axis.amounts[0], 0), 0) for axis in axes]
-        return _sum([ops.Pad(_spread(x, weight, None, inner, groups), ((0, 0), (0, 0), *before)).result], bias)
+        return _sum([ops.Pad(spread(x, weight, None, inner, groups), ((0, 0), (0, 0), *before)).result], bias)
     depth, terms, (front, back) = axes[0], [], axes[0].amounts
     for index in range(depth.kernel):
-        layer = functools.partial(_spread, weight=_layer_of(weight, index), bias=None, axes=axes[1:], groups=groups)
+        layer = functools.partial(spread, weight=_layer_of(weight, index), bias=None, axes=axes[1:], groups=groups)
         layers, start = _per_layer(x, layer), index * depth.dilation
         sizes = ops.sizes_of(layers)
         spaced = ops.pad_axis(unsqueeze(layers, 3), 3, 0, depth.stride - 1)
@@ -171,14 +176,14 @@ def transposed_convolution(node: Node) -> Result:
     weight = ops.reshape(transpose(by_group, (0, 2, 1, 3)), (groups * outputs, inputs // groups, *kernel))
     mode, wanted, axes = _auto_pad(node), node.get("output_shape", None), []
     extras = node.get("output_padding", None) or [0] * len(kernel)
-    for place, (axis, extra) in enumerate(zip(_declared_axes(node, kernel), extras, strict=True)):
+    for place, (axis, extra) in enumerate(zip(declared_axes(node, kernel), extras, strict=True)):
         before, after = (0, 0) if mode == "VALID" else axis.amounts
         if wanted or mode.startswith("SAME"):
             total = extra + axis.reach - axis.stride
             total += x.dim(2 + place) * axis.stride - wanted[place - len(kernel)] if wanted else 0
             before, after = _halves(total, mode == "SAME_UPPER") if total > 0 else (0, total if wanted else 0)
         axes.append(attrs.evolve(axis, pads=(before, after - extra)))
-    return _spread(x, weight, node.optional(2), axes, groups)
+    return spread(x, weight, node.optional(2), axes, groups)
 
 
 def _pool(cls: type[ops.MaxPool | ops.AveragePool], x: Tensor, axes: Sequence[Axis]) -> Tensor:
@@ -261,7 +266,7 @@ def _peak_indices(x: Tensor, peaks: Tensor, axes: Sequence[Axis], column_major: 
 
 @converts("MaxUnpool")
 def max_unpool(node: Node) -> Result:
-    x, axes = node[0], _declared_axes(node, node.get("kernel_shape"))
+    x, axes = node[0], declared_axes(node, node.get("kernel_shape"))
     image = [(x.dim(2 + i) - 1) * axis.stride + axis.kernel - sum(axis.amounts) for i, axis in enumerate(axes)]
     shape = (x.dim(0), x.dim(1), *image)
     if node.ints(2, "output_shape") not in (None, list(shape)):

@@ -1,0 +1,133 @@
+"""If, Loop and Scan. What is known during import is inlined or unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from nom import ops
+from nom.errors import ModelError, UnsupportedError
+from nom.formats.onnx import regions
+from nom.formats.onnx.build import cast, concat, move_axis, squeeze, unsqueeze
+from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
+from nom.formats.onnx.limits import MAX_PARTS
+from nom.formats.onnx.node import Node, OnnxValue, Result, TensorSequence, converts
+from nom.formats.onnx.scope import flatten, regroup
+from nom.ir.types import DType
+from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
+
+_LONGEST = 2**31 - 1
+
+
+def _run(node: Node, graph: onnx.GraphProto, arguments: Sequence[OnnxValue] = ()) -> list[OnnxValue]:
+    if len(arguments) > len(graph.input):
+        raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
+    return node.scope.inner({info.name: value for info, value in zip(graph.input, arguments)}).run_graph(graph)
+
+
+def _form(values: Sequence[OnnxValue]) -> list[object]:
+    return [len(value.items) if isinstance(value, TensorSequence) else value is None for value in values]
+
+
+def _tensors(values: Sequence[OnnxValue]) -> list[Tensor]:
+    if not all(isinstance(value, Tensor) for value in values):
+        raise UnsupportedError("it carries a sequence through a number of iterations that is not known")
+    return flatten(values)
+
+
+@converts("If")
+def conditional(node: Node) -> Sequence[Result]:
+    then, otherwise = node.get("then_branch"), node.get("else_branch")
+    if (known := constant_value(node[0])) is not None:
+        return _run(node, then if known.item() else otherwise)
+    sides: list[list[OnnxValue]] = []
+
+    def run(graph: onnx.GraphProto) -> list[Tensor]:
+        sides.append(_run(node, graph))
+        if _form(sides[0]) != _form(sides[-1]):
+            raise UnsupportedError("its branches give sequences of different lengths")
+        return flatten(sides[-1])
+
+    results = regions.branch(node, node[0], lambda _: run(then), lambda _: run(otherwise))
+    if any(result.type.shape is None for result in results) and depends_only_on_shapes(node[0]):
+        raise UnknownShape("the rank of its result depends on a size")
+    return regroup(sides[0], results)
+
+
+def _unrolled(node: Node, body: onnx.GraphProto) -> list[OnnxValue] | None:
+    """The loop's results, if every decision to go on is known now and there are not too many."""
+    limit, going, state = node.optional(0), node.optional(1), node.inputs[2:]
+    count = np.array(_LONGEST) if limit is None else constant_value(limit)
+    if count is None:
+        return None
+    collected: list[list[Tensor]] = []
+    for index in range(MAX_PARTS if any(isinstance(v, TensorSequence) for v in state) else regions.MAX_UNROLLED + 1):
+        known = np.array(True) if going is None else constant_value(going)
+        if index >= count.item() or (known is not None and not known.item()):
+            stacks = [concat(column, 0) for column in zip(*collected)]
+            return [*state, *stacks] if collected or len(body.output) == 1 + len(state) else None
+        if known is None:
+            break
+        decision, *results = _run(node, body, [Const(np.int64(index)), Const(np.bool_(True)), *state])
+        going = None if node.optional(1) is None else _tensors([decision])[0]
+        state = results[: len(state)]
+        collected.append([unsqueeze(row, 0) for row in _tensors(results[len(state) :])])
+    return None
+
+
+@converts("Loop")
+def loop(node: Node) -> Sequence[Result]:
+    graph, limit, start = node.get("body"), node.optional(0), node.optional(1)
+    if (unrolled := _unrolled(node, graph)) is not None:
+        return unrolled
+    if limit is not None and any(isinstance(value, TensorSequence) for value in node.inputs):
+        node.array(0, "trip count")
+    count = _LONGEST if limit is None else cast(ops.Clip(ops.reshape(limit, [1]), 0, _LONGEST), DType.i32)
+    going = Const(np.ones(1, bool)) if start is None else ops.reshape(start, [1])
+
+    def body(values: list[Tensor]) -> list[TensorLike]:
+        index, still, *state = values
+        arguments = [cast(squeeze(index, 0), DType.i64), Const(np.bool_(True)), *state]
+        decision, *results = _tensors(_run(node, graph, arguments))
+        return [index + 1, still if start is None else ops.reshape(decision, [1]), *results]
+
+    def condition(values: list[Tensor]) -> list[TensorLike]:
+        return [ops.And(ops.Less(values[0], count), values[1])]
+
+    return regions.repeat(node, [np.zeros(1, np.int32), going, *_tensors(node.inputs[2:])], condition, body)[2:]
+
+
+def _directed(x: Tensor, backwards: int) -> Tensor:
+    return ops.slice_axis(x, 0, None, None, -1) if backwards else x
+
+
+@converts("Scan")
+def scan(node: Node) -> Sequence[Result]:
+    graph, scanned, batched = node.get("body"), node.get("num_scan_inputs"), node.opset < 9
+    if batched and node.optional(0) is not None:
+        raise UnsupportedError("it has sequence lengths")
+    values = [node[index] for index in range(batched, len(node.inputs))]
+    held = len(values) - scanned
+    directions = node.get("directions" if batched else "scan_input_directions", [0] * scanned)
+    axes = node.get("scan_input_axes", [0] * scanned)
+
+    def step(state: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = _tensors(_run(node, graph, [*state, *rows]))
+        return results[:held], results[held:]
+
+    def one_sequence(values: list[Tensor]) -> list[Tensor]:
+        inputs = zip(values[held:], axes, directions, strict=True)
+        state, stacks = regions.scan(
+            node, values[:held], [_directed(move_axis(x, a, 0), d) for x, a, d in inputs], step
+        )
+        zeros = [0] * len(stacks)
+        outputs = zip(
+            stacks, node.get("scan_output_axes", zeros), node.get("scan_output_directions", zeros), strict=True
+        )
+        return [*state, *(move_axis(_directed(x, backwards), 0, axis) for x, axis, backwards in outputs)]
+
+    return (
+        regions.scan(node, [], values, lambda _, rows: ([], one_sequence(rows)))[1] if batched else one_sequence(values)
+    )

@@ -1,0 +1,134 @@
+"""Building If and While from functions. What a function reads from outside becomes an explicit operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from nom import ops
+from nom.errors import UnsupportedError
+from nom.formats.onnx.build import concat, filled, squeeze, unsqueeze
+from nom.formats.onnx.folding import operators_behind, settle
+from nom.formats.onnx.node import Node
+from nom.ir.graph import Graph
+from nom.ir.operator import NeuralNetOperator, as_tensor
+from nom.ir.types import TensorType
+from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
+from nom.ops.sizes import Size
+
+Function = Callable[[list[Tensor]], Sequence[TensorLike]]
+Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[TensorLike], Sequence[TensorLike]]]
+MAX_UNROLLED = 128  # steps; up to here straight-line code is faster to run and still quick to compile
+
+
+@attrs.frozen
+class _Region:
+    parameters: list[Tensor]
+    operators: list[NeuralNetOperator]
+    outputs: list[Tensor]
+
+    @property
+    def captures(self) -> list[Tensor]:
+        own = {*self.parameters, *(result for op in self.operators for result in op.results)}
+        read = [*(operand for op in self.operators for operand in op.inputs), *self.outputs]
+        return [tensor for tensor in dict.fromkeys(read) if tensor not in own and not isinstance(tensor, Const)]
+
+    def graph(self, name: str, captures: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
+        graph = Graph(name)
+        twins: dict[Tensor | None, Tensor] = {
+            tensor: graph.input(f"input{place}", tensor.type)
+            for place, tensor in enumerate([*self.parameters, *captures])
+        }
+        for op in self.operators:
+            operands = [twins.get(operand, operand) for operand in op.operands]
+            twin = graph.add(op.with_operands(operands, type=[result.type for result in op.results]))
+            for old, new in zip(op.results, twin.results):
+                twins[old], new.name = new, old.name
+        for place, tensor in enumerate(outputs):
+            graph.output(twins.get(tensor, tensor), f"output{place}")
+        graph.prune()
+        return graph
+
+
+def _trace(node: Node, types: Sequence[TensorType], function: Function) -> _Region:
+    made, parameters = node.scope.model.made, [Tensor(type) for type in types]
+    start = len(made)
+    outputs = settle([as_tensor(value) for value in function(parameters)], node.name, made)
+    fresh, made[start:] = made[start:], []
+    members = set(fresh)
+    needed = set(operators_behind(outputs, lambda op: op not in members))
+    return _Region(parameters, [op for op in fresh if op in needed], outputs)
+
+
+def branch(node: Node, condition: Tensor, then: Function, otherwise: Function) -> list[Tensor]:
+    regions = {"then": _trace(node, [], then), "else": _trace(node, [], otherwise)}
+    captures = list(dict.fromkeys(tensor for region in regions.values() for tensor in region.captures))
+    first, second = (region.graph(f"{node.name}/{side}", captures, region.outputs) for side, region in regions.items())
+    return list(ops.If(condition, captures, first, second).results)
+
+
+def repeat(node: Node, state: Sequence[TensorLike], condition: Function, body: Function) -> list[Tensor]:
+    """Run the body while the condition holds. What it gives beyond the next state is stacked over the iterations."""
+    first = [as_tensor(value) for value in state]
+    count, types = len(first), [tensor.type.with_shape(tensor.type.shape) for tensor in first]
+    while True:  # a size that changes from one iteration to the next is not known in any
+        step = _trace(node, types, body)
+        wider = [ops.NNPhi([*pair]).type for pair in zip(step.parameters, step.outputs[:count], strict=True)]
+        if wider == types:
+            break
+        types = wider
+    rows = [_row_shape(row, first, step) for row in step.outputs[count:]]
+    # Each stack starts with a spare row, because runtimes dislike empty tensors.
+    first += [filled(0, row.dtype, [1, *sizes]) for row, sizes in zip(step.outputs[count:], rows)]
+    types += [row.type.with_shape([None, *row.shape]) for row in step.outputs[count:]]
+
+    def stacking(values: list[Tensor]) -> list[TensorLike]:
+        results = body(values[:count])
+        stacks = [concat([stack, unsqueeze(row, 0)], 0) for stack, row in zip(values[count:], results[count:])]
+        return [*results[:count], *stacks]
+
+    step = _trace(node, types, stacking) if rows else step
+    test = _trace(node, types, lambda values: condition(values[:count]))
+    captures = list(dict.fromkeys([*test.captures, *step.captures]))
+    loop = ops.While(
+        [*first, *captures],
+        test.graph(f"{node.name}/condition", captures, test.outputs),
+        step.graph(f"{node.name}/body", captures, [*step.outputs, *captures]),
+    )
+    return [*loop.results[:count], *(ops.slice_axis(stack, 0, 1, None) for stack in loop.results[count : len(first)])]
+
+
+def _row_shape(row: Tensor, state: Sequence[Tensor], step: _Region) -> list[Size]:
+    """The sizes of what a loop stacks, from outside the loop."""
+    outside = [tensor for tensor in (*state, *step.captures) if tensor.type.shape]
+    sizes = {dim: size for tensor in outside for dim, size in zip(tensor.shape, ops.sizes_of(tensor)) if dim}
+    if any(dim not in sizes for dim in row.shape if not isinstance(dim, int)):
+        raise UnknownShape("the shape of what its loop collects is not known")
+    return [dim if isinstance(dim, int) else sizes[dim] for dim in row.shape]
+
+
+def scan(
+    node: Node, state: Sequence[Tensor], inputs: Sequence[Tensor], step: Step
+) -> tuple[list[Tensor], list[Tensor]]:
+    """`step(state, rows)` gives the next state and rows to stack, for each index along the inputs' first axis."""
+    length = ops.sizes_of(inputs[0])[0]
+    if length == 0:
+        raise UnsupportedError("it scans an empty axis")
+    if isinstance(length, int) and length <= MAX_UNROLLED:
+        current, collected = list(state), []
+        for rows in zip(*([squeeze(row, 0) for row in ops.Split(x, 0, (1,) * length).results] for x in inputs)):
+            after, results = step(current, list(rows))
+            current = [as_tensor(value) for value in after]
+            collected.append([unsqueeze(result, 0) for result in results])
+        return current, [concat(column, 0) for column in zip(*collected)]
+
+    def body(values: list[Tensor]) -> list[TensorLike]:
+        index, *current = values
+        after, results = step(current, [squeeze(ops.Gather(x, index, wraps=False), 0) for x in inputs])
+        return [index + 1, *after, *results]
+
+    _, *last = repeat(node, [np.zeros(1, np.int32), *state], lambda values: [ops.Less(values[0], length)], body)
+    stacks = [ops.reshape_to(stack, [length, *ops.sizes_of(stack)[1:]]) for stack in last[len(state) :]]
+    return last[: len(state)], stacks

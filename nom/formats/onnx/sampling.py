@@ -1,0 +1,81 @@
+"""Operators that read an image at computed positions, or add patches into one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from nom import ops
+from nom.errors import UnsupportedError
+from nom.formats.onnx.build import along_axis, cast, move_axis, positions, unsqueeze
+from nom.formats.onnx.node import Node, Result, converts
+from nom.formats.onnx.resize import interpolation_weights
+from nom.formats.onnx.tensors import check_table
+from nom.formats.onnx.window import declared_axes, spread
+from nom.ir.types import DType
+from nom.ir.value import Const
+
+
+def _reflected(place: Any, low: float, high: float) -> Any:
+    if high <= low:
+        return place * 0 + low
+    period = 2 * (high - low)
+    phase = (place - low) - ops.Floor((place - low) / period) * period
+    return high - ops.Abs(phase - period / 2)
+
+
+def _neighbours(node: Node, coordinate: Any, size: int) -> list[tuple[Any, Any]]:
+    """The cells along one axis that a coordinate from -1 to 1 reads, each with its weight."""
+    mode = node.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic").removeprefix("bi")
+    padding, aligned = node.choice("padding_mode", "zeros", "border", "reflection"), node.get("align_corners", 0)
+    place = (coordinate + 1) * ((size - 1) / 2) if aligned else ((coordinate + 1) * size - 1) * 0.5
+    margin = 0 if aligned else 0.5
+    below = ops.Round(place) if mode == "nearest" else ops.Floor(place)
+    weights = {0: 1} if mode == "nearest" else interpolation_weights(place - below, -0.75 if mode == "cubic" else None)
+    found = []
+    for step, weight in weights.items():
+        cell = below + step
+        if padding == "reflection":
+            cell = ops.Round(_reflected(cell, -margin, size - 1 + margin))
+        inside = ops.Clip(cell, 0, size - 1)
+        weight = cast(ops.Equal(inside, cell), cell.dtype) * weight if padding == "zeros" else weight
+        found.append((cast(inside, DType.i32), weight))
+    return found
+
+
+@converts("GridSample")
+def grid_sample(node: Node) -> Result:
+    x, grid = node[0], node[1]
+    image = [x.dim(axis) for axis in range(2, x.rank)]
+    if not x.dtype.is_float or len(image) > 3:
+        raise UnsupportedError("it samples integers, or more than three axes")
+    batch, *places, _ = ops.sizes_of(grid)
+    points = ops.reshape_to(cast(grid, x.dtype), [batch, ops.size_product(places), len(image)])
+    coordinates = ops.Split(points, -1, (1,) * len(image)).results[::-1]
+    pixels = ops.reshape(move_axis(x, 1, -1), [-1, x.dim(1)])
+    terms = []
+    for corner in itertools.product(*(_neighbours(node, *pair) for pair in zip(coordinates, image))):
+        index: Any = along_axis(positions(batch), 0, 3)
+        for (cell, _), size in zip(corner, image):
+            index = index * size + cell
+        picked = ops.Gather(pixels, ops.Squeeze(index, (-1,)), wraps=False)
+        terms.append(picked * functools.reduce(lambda a, b: a * b, [weight for _, weight in corner]))
+    return ops.reshape_to(move_axis(functools.reduce(lambda a, b: a + b, terms), 2, 1), [batch, x.dim(1), *places])
+
+
+@converts("Col2Im")
+def columns_to_image(node: Node) -> Result:
+    """A transposed convolution whose filters each put one value in one place."""
+    image, block = node.ints(1, "image_shape") or [], node.ints(2, "block_shape") or []
+    x, axes, cells = node[0], declared_axes(node, block), math.prod(block)
+    check_table(cells, cells)
+    batch, channels = ops.sizes_of(x)[0], x.dim(1) // cells
+    counts = [axis.count(size) for axis, size in zip(axes, image, strict=True)]
+    patches = ops.reshape_to(x, [ops.size_product([batch, channels]), cells, *counts])
+    placing = Const(np.eye(cells, dtype=x.dtype.numpy).reshape(cells, *block))
+    covering = [axis.cut_to(count, size) for axis, count, size in zip(axes, counts, image)]
+    return ops.reshape_to(spread(patches, unsqueeze(placing, 0), None, covering, 1), [batch, channels, *image])
