@@ -192,7 +192,8 @@ class Graph:
             node.graph = None  # type: ignore[attr-defined]
         self._store.clear()
         store, readers = self._store, self._readers  # kept, so that `nx` views stay live
-        store.update(other._store)
+        store.add_nodes_from(other._store)
+        store.add_edges_from(other._store.edges(keys=True))
         self.__dict__.update(other.__dict__, name=name, _store=store, _readers=readers)
         for node in store:
             node.graph = self  # type: ignore[attr-defined]
