@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from nom.cli import convert, optimize, passes, run
+from nom.cli import check, convert, optimize, passes, run
 from nom.cli.output import printable
 from nom.errors import NomError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 for _command in (
     optimize.optimize,
     convert.convert,
+    check.check,
     run.run,
     passes.passes,
 ):

@@ -269,7 +269,10 @@ class Matcher:
 
 
 def _unmet(guard: p.Guarded, value: Any) -> str | None:
-    if isinstance(value, Tensor | NeuralNetOperator):
+    if isinstance(value, NeuralNetOperator) and not value.results:
+        if (guard.dtypes, guard.shape, guard.layout) != (None, None, None):
+            return "has no result"
+    elif isinstance(value, Tensor | NeuralNetOperator):
         type = value.type if isinstance(value, Tensor) else value.results[0].type
         if guard.dtypes is not None and type.dtype not in guard.dtypes:
             return f"is not {' or '.join(guard.dtypes)}"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
 
+from nom.ir.module import Module
+from nom.ir.operator import NeuralNetOperator
 from nom.rewrite.passes import Pass, Pipeline
 
 
@@ -30,14 +32,26 @@ class TargetOptions:
 
 @attrs.frozen
 class Target:
-    """Made by `@target`. It is the default for output files with its suffix."""
+    """Made by `@target`. It is the default for output files with its suffix.
+
+    `nom check` uses the last two. `judge` says why the runtime cannot take an operator as it stands, or gives None;
+    a target that has one names its refusing pass "check_legal". `remarks` gives further lines about a legal result.
+    """
 
     name: str
     purpose: str
     build: Callable[[TargetOptions], Pass]
     suffix: str | None
+    judge: Callable[[NeuralNetOperator], object] | None = None
+    remarks: Callable[[Module], Iterable[str]] | None = None
 
 
-def target(name: str, *, suffix: str | None = None) -> Callable[[Callable[[TargetOptions], Pass]], Target]:
+def target(
+    name: str,
+    *,
+    suffix: str | None = None,
+    judge: Callable[[NeuralNetOperator], object] | None = None,
+    remarks: Callable[[Module], Iterable[str]] | None = None,
+) -> Callable[[Callable[[TargetOptions], Pass]], Target]:
     """Make a target of a function from TargetOptions to a pipeline."""
-    return lambda build: Target(name, (inspect.getdoc(build) or "").partition("\n")[0], build, suffix)
+    return lambda build: Target(name, (inspect.getdoc(build) or "").partition("\n")[0], build, suffix, judge, remarks)

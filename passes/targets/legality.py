@@ -24,6 +24,9 @@ class Problem:
     cause: Cause
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 Judge = Callable[[NeuralNetOperator], Problem | None]
 

@@ -12,7 +12,7 @@ from .legalize_onert import legalize_for_onert
 from .onert_legality import judge
 
 
-@target("onert", suffix=".circle")
+@target("onert", suffix=".circle", judge=judge)
 def onert(options: TargetOptions) -> Pipeline:
     """Inference on onert's cpu backend."""
     finish = [fuse_activation, cse] if options.passes is None else []

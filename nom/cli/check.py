@@ -1,0 +1,105 @@
+"""`nom check`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nom.cli import arguments as a
+from nom.cli.output import print_notices, print_table, progress, say
+from nom.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from nom import Module, NeuralNetOperator, Target
+
+_REFUSAL = "check_legal"
+_RULES_SHOWN = 3
+
+
+def check(
+    model: a.Model,
+    target: Annotated[str, typer.Option(metavar="NAME", help="The runtime to check for.")] = "onert",
+    shape: a.Shapes = None,
+    keep_input: a.KeepInputs = None,
+    allow_custom: Annotated[bool, typer.Option("--allow-custom", help="Accept custom operators.")] = False,
+    plugin: a.Plugins = None,
+) -> None:
+    """Say what runs as it is, what will be rewritten and what cannot run. Writes nothing."""
+    import nom
+    from nom.rewrite.registry import find_target
+
+    extra = a.load_plugins(plugin)
+    chosen = find_target(target)
+    with progress() as show:
+        show(f"reading {model.name}")
+        source = a.load_model(model, shape, keep_input)
+        operators = _operators(source)
+        for number, op in enumerate(operators):  # names may repeat
+            op.origin = nom.Origin((str(number),))
+        pipeline = chosen.build(nom.TargetOptions(allow_custom=allow_custom, extra=nom.Pipeline(*extra)))
+        refusals = [part for part in pipeline.walk() if part.name == _REFUSAL and isinstance(part, nom.Pass)]
+        run = pipeline(source, disable=[_REFUSAL] if refusals else [], on_pass=show)
+    print_notices(run.notices)
+    refusal = None
+    try:
+        nom.Pipeline(*refusals)(run.result)
+    except UnsupportedError as error:
+        refusal = error
+    _report(chosen, operators, _operators(run.result), is_refused=refusal is not None)
+    if refusal:
+        raise refusal
+    for line in chosen.remarks(run.result) if chosen.remarks else ():
+        say(line)
+    say(f"{model.name} can run on {chosen.name}")
+
+
+def _operators(module: Module) -> list[NeuralNetOperator]:
+    return [op for graph in module.walk() for op in graph.operators]
+
+
+def _label(op: NeuralNetOperator) -> str:
+    return op.name if op.kind.name == "GenericOperator" else op.kind.name
+
+
+def _report(
+    target: Target, operators: list[NeuralNetOperator], results: list[NeuralNetOperator], is_refused: bool
+) -> None:
+    heirs: dict[str, list[NeuralNetOperator]] = defaultdict(list)
+    for result in results:
+        for number in result.origin.sources:
+            heirs[number].append(result)
+    judge = target.judge or (lambda op: None)
+    obstacles = {result: problem for result in results if is_refused and (problem := judge(result))}
+
+    legal: Counter[tuple[str, ...]] = Counter()
+    rewritten: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    stuck: Counter[tuple[str, ...]] = Counter()
+    for number, op in enumerate(operators):
+        own = heirs[str(number)]
+        rules = list(dict.fromkeys(rule for heir in own for rule in heir.origin.rules))
+        if blocked := next((heir for heir in own if heir in obstacles), None):
+            stuck[_label(op), str(obstacles[blocked])] += 1
+        elif problem := judge(op) if target.judge else (rules or not own) and "the target has another form":
+            rewritten[_label(op), str(problem)].append(rules)
+        else:
+            legal[_label(op),] += 1
+
+    mended = [(name, len(uses), why, _commonest(uses)) for (name, why), uses in rewritten.items()]
+    _section("Runs as it is", (), [(name, count) for (name,), count in legal.items()])
+    _section("Will be rewritten", ("because", "by"), mended)
+    _section("Cannot run", ("because",), [(name, count, why) for (name, why), count in stuck.items()])
+
+
+def _commonest(uses: Iterable[list[str]]) -> str:
+    counts = Counter(rule for rules in uses for rule in rules)
+    shown = [rule for rule, _ in counts.most_common(_RULES_SHOWN)]
+    return ", ".join(shown + ["..."] * (len(counts) > len(shown))) or "folding or removal"
+
+
+def _section(title: str, columns: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> None:
+    if ordered := sorted(rows, key=lambda row: (-row[1], row[0])):
+        print_table([title, "count", *columns], ordered, (1,))
+        say("")
