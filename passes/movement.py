@@ -113,6 +113,14 @@ def sink_reshape_past_constant(op: ops.Binary, inner: ops.Reshape, c: Const) -> 
     return inner.replace(x=op.with_operands([inner.x, c.value.reshape(shape)]))
 
 
+@rule(lambda op, inner, c: op.bind(ops.Unary(inner) | ops.Add(inner, c) | ops.Mul(inner, c)))
+def sink_transpose(op: ops.Elementwise, inner: ops.Transpose, c: Const | None) -> Replacement:
+    """Move a Transpose past an operator on single elements, toward the next Transpose."""
+    require(inner.x.reader_count == 1, "assign_layouts decides where a shared value is transposed")
+    require(c is None or (c.type.size == 1 and c.rank <= inner.rank), "the constant is not one number")
+    return inner.replace(x=op.with_operands([inner.x] if c is None else [inner.x, c.value.reshape(())]))
+
+
 @rule(lambda op, a, b: op.bind(ops.Binary(a, b)))
 def sink_reshapes(op: ops.Binary, a: ops.Reshape, b: ops.Reshape) -> Replacement:
     """Two operands that were reshaped alike are combined first."""
@@ -210,6 +218,7 @@ simplify_movement = Rewrite(
     sink_reshape,
     sink_reshape_past_constant,
     sink_reshapes,
+    sink_transpose,
     sink_broadcast,
     merge_broadcasts,
     merge_slices,

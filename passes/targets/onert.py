@@ -10,10 +10,11 @@ from ..standard import front_end
 from .legality import refusal
 from .legalize_onert import legalize_for_onert
 from .onert_legality import judge
+from .tune_onert import tune_for_onert
 
 
 @target("onert", suffix=".circle", judge=judge)
 def onert(options: TargetOptions) -> Pipeline:
     """Inference on onert's cpu backend."""
-    finish = [fuse_activation, cse] if options.passes is None else []
-    return Pipeline(front_end(options), legalize_for_onert, *finish, refusal("onert", judge))
+    tune, finish = ([tune_for_onert(options)], [fuse_activation, cse]) if options.passes is None else ([], [])
+    return Pipeline(front_end(options), *tune, legalize_for_onert, *finish, refusal("onert", judge))
