@@ -1,0 +1,168 @@
+"""Whether two graphs compute the same, leaving aside inputs on which the first one's answer means nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from nom import ops
+from nom.errors import GraphError, ModelError, NomError, UnsupportedError
+from nom.ir.graph import Graph
+from nom.ir.interpreter import run_operator, same_values, value_of
+from nom.ir.kinds import Trait
+from nom.ir.operator import NeuralNetOperator
+from nom.ir.types import Array, DType
+from nom.ir.value import Tensor
+from nom.rewrite.rule import ROUNDING
+
+_EPSILON = {DType.f16: 2.0**-10, DType.bf16: 2.0**-7, DType.f32: 2.0**-23, DType.f64: 2.0**-52}
+_TRIALS, _JITTER, _MARGIN = 12, 4, 16
+_DIVISIONS = (ops.Div, ops.FloorDiv, ops.Mod)
+_NEGATIONS = (ops.Neg, ops.Abs)
+_GROWING = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Square, ops.SquaredDifference, ops.PRelu)
+_SUMMING = (ops.MatMul, ops.FullyConnected, ops.Convolution, ops.ReduceSum, ops.ReduceProd, ops.ReduceMean, ops.CumSum)
+
+Touch = Callable[[Tensor, Array], Array]
+
+
+class Undefined(Exception):
+    """The original graph has no defined answer for these inputs."""
+
+
+def difference(
+    before: Graph, after: Graph, inputs: Mapping[str, Array], tolerance: float, roots: Collection[NeuralNetOperator]
+) -> str | None:
+    """What differs, if anything does. `roots` are the operators of `before` that were rewritten."""
+    try:
+        expected = _run(before, inputs, strict=True)
+    except (ModelError, GraphError) as error:
+        raise Undefined(str(error)) from None
+    try:
+        actual = _run(after, inputs)
+    except UnsupportedError:
+        raise
+    except NomError as error:
+        return f"the rewritten graph does not run: {error}"
+    for place, (name, got, wanted) in enumerate(zip(before.output_names, actual, expected)):
+        if got.shape == wanted.shape and got.dtype == wanted.dtype and got.tobytes() == wanted.tobytes():
+            continue
+        if got.shape != wanted.shape or got.dtype != wanted.dtype:
+            return f"{name} was {wanted.dtype}{list(wanted.shape)} and is now {got.dtype}{list(got.shape)}"
+        if same_values(got, wanted, tolerance):
+            continue
+        wrong = _gap(got, wanted) > _allowance(before, place, wanted, inputs, tolerance, roots)
+        if wrong.any() and not _is_signed_zero(before, after, place, inputs):
+            index = tuple(map(int, np.argwhere(wrong)[0]))
+            is_rounding = not tolerance and same_values(got, wanted, ROUNDING)
+            hint = "; if that is only rounding, mark the rule exact=False" * is_rounding
+            return f"{name}{list(index) or ''} was {wanted[index]!s} and is now {got[index]!s}{hint}"
+    return None
+
+
+def _run(graph: Graph, inputs: Mapping[str, Array], touch: Touch | None = None, strict: bool = False) -> list[Array]:
+    values = {tensor: inputs[tensor.name] for tensor in graph.inputs}
+    if touch:
+        values = {tensor: touch(tensor, value_of(tensor, values)) for tensor in (*graph.inputs, *graph.constants)}
+    for op in graph.operators:
+        operands = [None if operand is None else value_of(operand, values) for operand in op.operands]
+        for result, array in zip(op.results, run_operator(op, operands)):
+            values[result] = touch(result, array) if touch else array
+            if strict and result.dtype.is_integer and not op.is_quantized:
+                _check_defined(op, operands, array)
+    return [value_of(tensor, values) for tensor in graph.outputs]
+
+
+def _check_defined(op: NeuralNetOperator, operands: Sequence[Array | None], result: Array) -> None:
+    """Integer arithmetic is undefined where it is in the C kernels that will run it."""
+    if not isinstance(op, (*_DIVISIONS, *_NEGATIONS, *_GROWING, *_SUMMING, ops.Cast, ops.BitShift)):
+        return
+    real: list[Array] = [array if array is None else array.astype(np.float64) for array in operands]  # type: ignore[misc]
+    if isinstance(op, _DIVISIONS) and not real[1].all():
+        raise Undefined("it divides an integer by zero")
+    if isinstance(op, ops.BitShift):
+        if ((real[1] < 0) | (real[1] >= 8 * result.itemsize)).any():
+            raise Undefined("it shifts by more than the width")
+    elif isinstance(op, ops.Cast):
+        if op.x.dtype.is_float and not (np.trunc(real[0]) == result).all():
+            raise Undefined("it casts a float that the integer cannot hold")
+    elif result.dtype.kind in "iu" and (result.itemsize >= 4 or isinstance(op, (*_NEGATIONS, ops.Pow))):
+        unwrapped, limits = np.asarray(op.evaluate(*real)), np.iinfo(result.dtype)
+        if not ((unwrapped >= limits.min) & (unwrapped < limits.max + 1.0)).all():
+            raise Undefined("an integer overflows")
+
+
+def _gap(a: Array, b: Array) -> Array:
+    """Zero where they are the same, and infinite where only one is a number or they are not floats."""
+    same = (a == b) | ((a != a) & (b != b))
+    if a.dtype.kind in "OSUc":
+        return np.asarray(np.where(same, 0, np.inf))
+    distance = np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=np.inf, posinf=np.inf)
+    return np.asarray(np.where(same, 0, distance if DType.of(a.dtype).is_float else np.maximum(distance, 1)))
+
+
+def _allowance(
+    graph: Graph,
+    place: int,
+    wanted: Array,
+    inputs: Mapping[str, Array],
+    tolerance: float,
+    roots: Collection[NeuralNetOperator],
+) -> Array | float:
+    """How far each element may move: by the rule's tolerance, and by what rounding errors do to the original."""
+    output = graph.outputs[place]
+    if not tolerance and not any(_depends_on_order(op) for op in graph.operators):
+        return 0.0
+    allowed = 1.0 if output.quantization else 0.0
+    if output.dtype.is_float and tolerance:
+        # An approximation is judged on the function's range, not on whatever corner a small sample lies in.
+        scale = max(_scale(wanted), 1.0 if tolerance > ROUNDING else 0.0)
+        epsilon = _EPSILON[output.dtype]
+        allowed = max(tolerance, _MARGIN * epsilon) * scale + max(1e-6, _JITTER * epsilon)
+    rng = np.random.default_rng(0)
+    approximated = {result for op in roots for result in op.results if result is not output and tolerance > ROUNDING}
+
+    def jitter(tensor: Tensor, array: Array) -> Array:
+        noise = rng.uniform(-1, 1, array.shape)
+        if tensor.quantization and tensor.producer and tensor is not output and tolerance:
+            limits = np.iinfo(array.dtype)
+            return np.asarray(np.clip(array + np.rint(noise), limits.min, limits.max).astype(array.dtype))
+        if not tensor.dtype.is_float:
+            return array
+        exact = array.astype(np.float64)
+        moved = exact * (1 + noise * _JITTER * _EPSILON[tensor.dtype])
+        if tensor in approximated:
+            moved = moved + noise * tolerance * max(_scale(array), 1.0)
+        if tensor.producer and array.dtype.kind == "f":  # the true value of an overflow or underflow is lost
+            limits_of_float = np.finfo(array.dtype)
+            moved = np.clip(moved, limits_of_float.min, limits_of_float.max) + abs(noise) * float(limits_of_float.tiny)
+        return np.asarray(moved).astype(array.dtype)
+
+    spread = np.zeros(wanted.shape)
+    for _ in range(_TRIALS):
+        try:
+            jittered = _run(graph, inputs, jitter)[place]
+        except NomError:
+            return np.inf
+        spread = np.maximum(spread, _gap(jittered, wanted) if jittered.shape == wanted.shape else np.inf)
+    return np.asarray(allowed + np.where(output.dtype.is_float or spread == 0, _MARGIN * spread, np.inf))
+
+
+def _scale(array: Array) -> float:
+    wide = array.astype(np.float64)
+    return float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+
+
+def _depends_on_order(op: NeuralNetOperator) -> bool:
+    """The interpreter sums in f64, which hides the order of a sum from every dtype but f64 itself."""
+    is_sum = not op.traits & (Trait.ELEMENTWISE | Trait.MOVES_DATA)
+    return is_sum and any(result.dtype is DType.f64 for result in op.results)
+
+
+def _is_signed_zero(before: Graph, after: Graph, place: int, inputs: Mapping[str, Array]) -> bool:
+    """Whether the difference is only what a later operator makes of -0, which counts as the same value as 0."""
+
+    def unsigned(tensor: Tensor, array: Array) -> Array:
+        return np.asarray(array + array.dtype.type(0)) if tensor.dtype.is_float else array
+
+    return same_values(_run(after, inputs, unsigned)[place], _run(before, inputs, unsigned)[place])

@@ -1,0 +1,71 @@
+"""What a rule's code mentions. A guard such as `c.scalar == 0.044715` is only ever met by trying what it names."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import attrs
+
+from nom.ir.kinds import NNKind
+from nom.ir.operator import NeuralNetOperator
+from nom.ir.types import DType
+from nom.rewrite import pattern as p
+from nom.rewrite.rule import Rule
+
+_CALL_DEPTH = 3
+
+
+@attrs.frozen
+class Hints:
+    numbers: tuple[float, ...] = ()
+    tuples: tuple[tuple[Any, ...], ...] = ()
+    words: tuple[str, ...] = ()
+    classes: tuple[type[NeuralNetOperator], ...] = ()
+
+    @staticmethod
+    def of(rule: Rule) -> Hints:
+        guards = [node.predicate for root in rule.patterns for node in root.walk() if isinstance(node, p.Guarded)]
+        seen: set[int] = set()
+        found = [item for function in (rule.function, *guards) for item in _mentions(function, _CALL_DEPTH, seen)]
+        words = sorted({item.value if isinstance(item, DType) else item for item in found if isinstance(item, str)})
+        classes = [NNKind.registered[word].operator_class for word in words if word in NNKind.registered]
+        classes += [item for item in found if isinstance(item, type) and issubclass(item, NeuralNetOperator)]
+        return Hints(
+            tuple(sorted({item for item in found if type(item) in (int, float) and not math.isnan(item)}, key=_size)),
+            tuple(sorted({item for item in found if isinstance(item, tuple) and _is_numeric(item)}, key=repr)),
+            tuple(words),
+            tuple(sorted(set(classes) - {NeuralNetOperator}, key=lambda cls: cls.kind.name)),
+        )
+
+
+def _size(number: float) -> tuple[float, float]:
+    return abs(number), -number
+
+
+def _is_numeric(value: object) -> bool:
+    return all(map(_is_numeric, value)) if isinstance(value, tuple) else type(value) is int
+
+
+def _mentions(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, FunctionType):
+        is_ours = (value.__module__ or "").partition(".")[0] in ("nom", "numpy") and depth < _CALL_DEPTH
+        if depth and not is_ours and id(value) not in seen:
+            seen.add(id(value))
+            own = list(_mentions(value.__code__, depth, seen))
+            yield from own
+            named = [value.__globals__.get(name) for name in own if isinstance(name, str)]
+            for outer in (*named, *inspect.getclosurevars(value).nonlocals.values(), *(value.__defaults__ or ())):
+                yield from _mentions(outer, depth - 1, seen)
+    elif isinstance(value, CodeType):
+        yield from value.co_names
+        yield from _mentions(list(value.co_consts), depth, seen)
+    elif isinstance(value, tuple | list | set | frozenset | dict) and id(value) not in seen:
+        yield value
+        for item in value:
+            yield from _mentions(item, depth, seen | {id(value)} if isinstance(item, list) else seen)
+    else:
+        yield from getattr(value, "__args__", None) or [value] if type(value).__name__ == "UnionType" else [value]
