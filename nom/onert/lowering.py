@@ -21,6 +21,7 @@ from nom.onert.operations import Operation
 from nom.onert.table import fitting_row
 
 _WORTH_SHARING = 2**16
+_SIZED_BY_VALUES = (ops.DynamicReshape, ops.DynamicBroadcast, ops.DynamicSlice, ops.Range, ops.If, ops.While)
 _CARRIED = ("version", "options_table", "custom_code", "custom_options", "extras")
 
 
@@ -80,6 +81,7 @@ class _Lowering:
         self._indices: dict[object, OperandIndex] = {}
         self._names = {*source.output_names, *(tensor.name for tensor in source.inputs)}
         self._port_names: dict[Tensor, str] = {}
+        self._sized_while_running: set[Tensor] = set()
 
     def run(self) -> Graph:
         source, graph = self.source, self.graph
@@ -92,7 +94,9 @@ class _Lowering:
         for tensor, name in zip(source.outputs, source.output_names):
             # A Circle tensor has one name, so a value that is known by two is copied.
             needs_copy = self.is_entry and self._port_names[tensor] != name
-            graph.add_output(self._index(self._copy(tensor, name) if needs_copy else tensor))
+            graph.add_output(index := self._index(port := self._copy(tensor, name) if needs_copy else tensor))
+            if port in self._sized_while_running:  # onert fails on a -1 that it could not replace while preparing
+                graph.operands[index].shape_signature = None
         return graph
 
     def _copy(self, tensor: Tensor, name: str) -> Tensor:
@@ -101,8 +105,7 @@ class _Lowering:
         if tensor.type.shape is not None and sizes.count(-1) <= (0 not in sizes):
             copy = ops.Reshape(tensor, tuple(sizes))
         else:
-            self._lower(shape := ops.Shape(tensor, DType.i32))
-            copy = ops.DynamicReshape(tensor, shape)
+            copy = ops.DynamicReshape(tensor, ops.Shape(tensor, DType.i32))
         self._port_names[copy.result] = name
         self._lower(copy)
         return copy.result
@@ -110,6 +113,8 @@ class _Lowering:
     def _lower(self, op: NeuralNetOperator) -> None:
         kept: Mapping[str, Any] = op.annotation.data if op.annotation else {}
         fields: dict[str, Any]
+        if isinstance(op, _SIZED_BY_VALUES) or not self._sized_while_running.isdisjoint(op.operands):
+            self._sized_while_running.update(op.results)
         if isinstance(op, ops.GenericOperator) and "code" in kept:
             code = kept["code"]
             call = Call(
@@ -131,7 +136,11 @@ class _Lowering:
                 call.inputs.pop()
         else:
             self.missing[op.name if isinstance(op, ops.GenericOperator) else op.kind.name] += 1
+            self._indices.update(dict.fromkeys(op.results, OperandIndex.undefined()))
             return
+        for value in call.inputs:  # a row may compute an input, such as a shape
+            if isinstance(value, Tensor) and value.producer and value not in self._indices:
+                self._lower(value.producer)
         for option, body in call.bodies.items():
             call.options[option] = len(self.graphs)
             self.graphs.append(body)

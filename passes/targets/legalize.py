@@ -6,17 +6,19 @@ import math
 
 import numpy as np
 
-from nom import NeuralNetOperator, Replacement, Tensor, ops, require, rule
+from nom import Const, DType, NeuralNetOperator, Replacement, Tensor, ops, require, rule
+
+from .building import along_axis, around, cast, constant, positions, require_modest
 
 
-@rule(NeuralNetOperator, exact=False)
+@rule(lambda op: op.where(lambda op: type(op).expand is not NeuralNetOperator.expand), exact=False)
 def expand_operator(op: NeuralNetOperator) -> Replacement | None:
     """Replace an operator by its own expansion."""
     return op.expand()
 
 
-@rule(ops.AlongAxis)
-def axis_to_last(op: ops.AlongAxis) -> Replacement:
+@rule(ops.Softmax | ops.LogSoftmax)
+def axis_to_last(op: ops.Softmax | ops.LogSoftmax) -> Replacement:
     """Work along the last axis, between two Transposes."""
     require(op.axis != -1, "it works along the last axis")
     perm = list(range(op.rank))
@@ -38,32 +40,110 @@ def unsqueeze_singly(op: ops.Unsqueeze) -> Replacement:
     return ops.Unsqueeze(ops.Unsqueeze(op.x, op.axes[:1]), op.axes[1:])
 
 
-@rule(ops.Gather, quantized=True)
-def wrap_indices(op: ops.Gather) -> Replacement:
-    """Turn negative indices into the ones they stand for."""
-    require(op.wraps, "there are none")
-    return op.replace(indices=_wrapped(op.indices, _size(op.x, op.axis, op.indices)), wraps=False)
+def _is_empty(tensor: Tensor) -> bool:
+    return 0 in (tensor.type.shape or ())
 
 
-def _size(x: Tensor, axis: int, like: Tensor) -> Tensor | int:
-    size = x.shape[axis]
-    return size if isinstance(size, int) else ops.Gather(ops.Shape(x, like.dtype), np.int32(axis), wraps=False).result
+@rule(lambda op: op.where(lambda op: any(map(_is_empty, (*op.inputs, *op.results)))), fused=True)
+def drop_empty_tensors(op: NeuralNetOperator) -> Replacement | None:
+    """A tensor without elements is a constant, and adds nothing to a Concat, a sum or a product of matrices."""
+    if op.regions or isinstance(op, ops.GenericOperator):
+        return None
+    if all(result.type.size == 0 for result in op.results):
+        return [Const(np.zeros(result.static_shape, result.dtype.numpy)) for result in op.results]
+    if isinstance(op, ops.Concat):
+        parts = [value for value in op.values if value.shape[op.axis] != 0]
+        return ops.Concat(parts, op.axis) if 0 < len(parts) < len(op.values) else None
+    if isinstance(op, ops.MatMul | ops.Pad):
+        return ops.broadcast_to(constant(getattr(op, "value", 0), op.dtype), op.static_shape)
+    if isinstance(op, ops.ScatterND):
+        return op.x
+    if isinstance(op, ops.Split):
+        return op.expand()
+    fixed = [each for each in op.inputs if each.type.size == 0 and not isinstance(each, Const)]
+    require(fixed, "its empty operands are constants, or have open sizes")
+    return op.with_operands(
+        Const(np.zeros(each.static_shape, each.dtype.numpy)) if each and each in fixed else each for each in op.operands
+    )
 
 
-def _wrapped(indices: Tensor, size: Tensor | int | list[int]) -> NeuralNetOperator:
-    return indices + ops.Cast(ops.Less(indices, 0), indices.dtype) * size
+@rule(lambda x, axes, keep, c: ops.Equal(ops.ReduceMax(x, axes, keep), c), shared=True)
+def maximum_is_minus_infinity(x: Tensor, axes: tuple[int, ...], keep: bool, c: Const) -> Replacement:
+    """max(x) == -inf asks whether all of x is. Kernels start a maximum from the lowest finite float instead."""
+    require(c.scalar == -math.inf and c.type.size == 1 and c.rank <= x.rank * keep, "it is not -inf alone")
+    return ops.ReduceAll(ops.Equal(x, c), axes, keep)
 
 
-@rule(ops.GatherND)
-def gather_nd_as_gather(op: ops.GatherND) -> Replacement:
-    """Flatten the indexed axes, and gather by flat offsets."""
-    depth, batch = op.indices.dim(-1), op.batch_dims
-    sizes = [op.x.dim(axis) for axis in range(batch + depth)]
-    require(depth and 0 < math.prod(sizes) < 2**31, "the offsets do not fit i32")
-    strides = [math.prod(sizes[axis + 1 :]) for axis in range(batch, batch + depth)]
-    indices = ops.Cast(op.indices, "i32").result  # type: ignore[arg-type]
-    offsets: NeuralNetOperator = ops.ReduceSum(_wrapped(indices, sizes[batch:]) * strides, (-1,))
-    if batch:
-        starts = np.arange(0, math.prod(sizes), math.prod(sizes[batch:]))
-        offsets = offsets + starts.reshape(sizes[:batch] + [1] * (offsets.rank - batch))
-    return ops.Gather(ops.reshape(op.x, (math.prod(sizes), *op.x.shape[batch + depth :])), offsets, wraps=False)
+@rule(ops.MatMul)
+def constant_to_the_right(op: ops.MatMul) -> Replacement:
+    """A B = (B' A')'."""
+    require(isinstance(op.a, Const) and not isinstance(op.b, Const), "the left operand is not the constant")
+    flipped = ops.MatMul(op.b, op.a, not op.transpose_b, not op.transpose_a)
+    return ops.Transpose(flipped, (*range(op.rank - 2), op.rank - 1, op.rank - 2))
+
+
+@rule(ops.MatMul)
+def integer_matmul_as_sum(op: ops.MatMul) -> Replacement:
+    """Multiply all pairs, and sum."""
+    require(op.dtype.is_integer, "it is not on integers")
+    a, b = (
+        ops.Transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)).result if flip else x
+        for x, flip in ((op.a, op.transpose_a), (op.b, not op.transpose_b))
+    )
+    products = ops.Unsqueeze(a, (-2,)) * ops.Unsqueeze(b, (-3,))
+    require_modest(*ops.sizes_of(products))
+    return ops.ReduceSum(products, (-1,))
+
+
+@rule(ops.CumSum, exact=False)
+def cumulative_sum_by_doubling(op: ops.CumSum) -> Replacement:
+    """After each step, an element holds the sum of twice as many."""
+
+    def shifted(x: Tensor, by: int) -> Tensor:
+        kept = ops.slice_axis(x, op.axis, by, None) if op.reverse else ops.slice_axis(x, op.axis, 0, -by)
+        return ops.pad_axis(kept, op.axis, 0 if op.reverse else by, by if op.reverse else 0)
+
+    size, x = op.x.dim(op.axis), op.x
+    if op.exclusive:
+        x = shifted(x, 1) if size > 1 else ops.broadcast_to(constant(0, op.dtype), ops.sizes_of(x))
+    for step in range(max(size - 1, 0).bit_length()):
+        x = (x + shifted(x, 2**step)).result
+    return x
+
+
+@rule(ops.CumSum, exact=False)
+def cumulative_sum_by_mask(op: ops.CumSum) -> Replacement:
+    """Along an open axis, each place sums the elements that a triangular mask lets through."""
+    sizes = ops.sizes_of(op.x)
+    outer, size, inner = around(sizes, op.axis % op.rank)
+    places = positions(size)
+    source, target = along_axis(places, 2, 4), along_axis(places, 1, 4)
+    comparison = ops.Less if op.exclusive else ops.LessOrEqual
+    counts = comparison(target, source) if op.reverse else comparison(source, target)
+    terms = ops.Where(counts, ops.reshape_to(op.x, [outer, 1, size, inner]), 0)
+    return ops.reshape_to(ops.ReduceSum(terms, (2,), True), sizes)
+
+
+@rule(ops.TopK)
+def top_k_by_counting(op: ops.TopK) -> Replacement:
+    """An element's place in the order is the number of elements that beat it."""
+    *outer, size = ops.sizes_of(op.x)
+    rows = ops.reshape_to(op.x, [ops.size_product(outer), size])
+    require_modest(ops.size_product(outer), size, size, 16)
+    own, other, places = ops.Unsqueeze(rows, (2,)), ops.Unsqueeze(rows, (1,)), positions(size)
+    earlier = ops.Less(places, along_axis(places, 0, 2))
+    beaten = ops.Or(ops.Greater(other, own), ops.And(ops.Equal(other, own), earlier))
+    ranks = ops.Unsqueeze(ops.ReduceSum(cast(beaten, DType.i32), (2,)), (1,))
+    chosen = cast(ops.Equal(ranks, along_axis(positions(op.k), 0, 2)), DType.i32)
+    indices = ops.ArgMax(chosen, 2, DType.i32)
+    return [ops.reshape_to(x, [*outer, op.k]) for x in (ops.GatherElements(rows, indices, 1), indices)]
+
+
+@rule(ops.ReduceMean)
+def integer_mean_as_sum(op: ops.ReduceMean) -> Replacement:
+    """The sum, divided by the count."""
+    require(op.dtype.is_integer, "it is not on integers")
+    sizes = ops.sizes_of(op.x)
+    count = ops.size_product(sizes[axis] for axis in op.axes)
+    divisor = count if isinstance(count, int) else cast(ops.reshape(count, ()), op.dtype)
+    return ops.ReduceSum(op.x, op.axes, op.keepdims) / divisor

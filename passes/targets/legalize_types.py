@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from nom import (
@@ -13,6 +16,7 @@ from nom import (
     Replacement,
     Tensor,
     Trait,
+    evaluate_operator,
     graph_pass,
     notice,
     ops,
@@ -20,7 +24,10 @@ from nom import (
     rule,
 )
 
+from .building import cast
 from .legality import Cause, Judge
+
+_SMALL_INTEGERS = (DType.i4, DType.u4, DType.i8, DType.u8, DType.i16, DType.u16)
 
 
 def _cast(tensor: Tensor, to: DType) -> Tensor:
@@ -42,12 +49,57 @@ def computed_in(op: NeuralNetOperator, old: DType, new: DType) -> list[Tensor]:
     ]
 
 
-@rule(NeuralNetOperator)
+def _data_is(*dtypes: DType) -> Callable[[Any], Any]:
+    return lambda op: op.where(lambda op: op.operands and op.operands[0] and op.operands[0].dtype in dtypes)
+
+
+@rule(_data_is(DType.bool))
 def bool_as_integer(op: NeuralNetOperator) -> Replacement:
     """Move and compare bools as integers."""
-    require(op.inputs and op.inputs[0].dtype is DType.bool, "the data is not bool")
     require(op.has(Trait.MOVES_DATA) or isinstance(op, ops.Pad | ops.Comparison), "it computes with bools")
     return computed_in(op, DType.bool, DType.i32)
+
+
+@rule(_data_is(*_SMALL_INTEGERS))
+def small_integer_as_i32(op: NeuralNetOperator) -> Replacement:
+    """Compute with narrow integers as i32."""
+    require(not (op.regions or isinstance(op, ops.Cast | ops.GenericOperator | ops.BitShift)), "the width matters")
+    return computed_in(op, op.inputs[0].dtype, DType.f32 if isinstance(op, ops.MaxPool) else DType.i32)
+
+
+def _narrowed_from(tensor: Tensor) -> Tensor | None:
+    producer = tensor.producer
+    return producer.x if isinstance(producer, ops.Cast) and tensor.dtype in _SMALL_INTEGERS else None
+
+
+@rule(_data_is(*_SMALL_INTEGERS))
+def delay_narrowing(op: ops.Rearrange | ops.Gather) -> Replacement:
+    """Move data before it is narrowed, which brings the Cast next to the one that widens it again."""
+    wide = _narrowed_from(op.x)
+    require(
+        wide is not None and wide.dtype in (DType.f32, DType.i32) and op.has(Trait.MOVES_DATA), "it is not narrowed"
+    )
+    return [ops.Cast(result, op.x.dtype) for result in op.replace(x=wide).results]
+
+
+@rule(ops.Cast)
+def skip_narrow_integer(op: ops.Cast) -> Replacement:
+    """Wrap around by arithmetic, and never store the narrow integer."""
+    wide = _narrowed_from(op.x)
+    require(wide is not None, "it does not widen what was narrowed")
+    assert wide is not None
+    if wide.dtype.is_float or wide.dtype is DType.bool:  # a float that is out of range has no defined value
+        return cast(cast(wide, DType.i32), op.to)
+    levels = 2 ** int(op.x.dtype.value[1:])
+    lowest = -levels // 2 if op.x.dtype.value[0] == "i" else 0
+    return cast(ops.Mod(cast(wide, DType.i64) - lowest, levels) + lowest, op.to)
+
+
+@rule(ops.Cast)
+def widen_constant(op: ops.Cast) -> Replacement:
+    """Store a constant in the dtype that it is used in."""
+    require(isinstance(op.x, Const), "it is not a constant")
+    return evaluate_operator(op)
 
 
 @rule(ops.Where)
@@ -56,8 +108,9 @@ def choose_by_arithmetic(op: ops.Where) -> Replacement:
     require(not op.dtype.is_float, "infinity times zero is not zero")
     if op.dtype is DType.bool:
         return ops.Or(ops.And(op.condition, op.a), ops.And(ops.Not(op.condition), op.b))
-    chosen = ops.Cast(op.condition, op.dtype)
-    return chosen * op.a + (1 - chosen) * op.b
+    if op.dtype in _SMALL_INTEGERS:
+        return computed_in(op, op.dtype, DType.i32)
+    return op.b + ops.Cast(op.condition, op.dtype) * (op.a - op.b)  # an overflow wraps around and back
 
 
 @rule(ops.Maximum)
@@ -65,6 +118,20 @@ def maximum_by_minimum(op: ops.Maximum) -> Replacement:
     """max(a, b) = ~min(~a, ~b), where ~x is -1 - x and cannot overflow."""
     require(op.dtype is DType.i32, "it is not i32")
     return -1 - ops.Minimum(-1 - op.a, -1 - op.b)
+
+
+@rule(ops.Gather, quantized=True)
+def narrow_indices(op: ops.Gather) -> Replacement:
+    """Give indices as i32."""
+    require(op.indices.dtype not in (DType.i32, DType.i64), "they are wide enough")
+    return op.replace(indices=cast(op.indices, DType.i32))
+
+
+@rule(ops.DynamicSlice, quantized=True)
+def narrow_bounds(op: ops.DynamicSlice) -> Replacement:
+    """Give run-time bounds as i32."""
+    require(DType.i64 in (op.starts.dtype, op.sizes.dtype), "they are i32")
+    return op.replace(starts=cast(op.starts, DType.i32), sizes=cast(op.sizes, DType.i32), type=op.type)
 
 
 @rule(ops.DynamicReshape | ops.DynamicBroadcast, quantized=True)

@@ -55,26 +55,68 @@ KERNELS = {
     **_kernels("SLICE", "f32 u8", 4),
     **_kernels("STRIDED_SLICE", "f32 i32 i64", 5),
     **_kernels("GATHER", "f32 i32 u8 bool"),
-    **_kernels("PAD PADV2", "f32 u8 i8", 4),
-    **_kernels("PACK UNPACK BROADCAST_TO RANGE", "f32 i32"),
-    **_kernels("TILE", "f32"),
+    **_kernels("PAD PADV2", "f32 u8 i8", 4, 1),
+    **_kernels("PACK UNPACK RANGE", "f32 i32"),
+    **_kernels("BROADCAST_TO", "f32 i32", 5),
+    **_kernels("TILE", "f32", min_rank=1),
     **_kernels("IF WHILE", "f32 i32 i64 bool u8 i8"),
 }
-NEEDS_FIXED_SHAPES = {"LOG_SOFTMAX", "RMS_NORM", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+# These never infer their result's shape at run time.
+NEEDS_FIXED_SHAPES = {"LOG_SOFTMAX", "RMS_NORM", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "BATCH_TO_SPACE_ND", "TOPK_V2"}
+
+
+def is_sized_at_run_time(*tensors: Tensor) -> bool:
+    """onert counts a tensor as dynamic, even one of fixed shape, if anything that it is computed from is."""
+    pending, seen = list(tensors), set(tensors)
+    while pending:
+        op = (tensor := pending.pop()).producer
+        if not tensor.type.is_static or isinstance(op, ops.DynamicReshape | ops.DynamicBroadcast | ops.DynamicSlice):
+            return True
+        if op is not None:
+            if op.regions and any(is_sized_at_run_time(*region.outputs) for region in op.regions):
+                return True
+            pending += [operand for operand in op.inputs if operand not in seen]
+            seen.update(op.inputs)
+    return False
+
+
+def _bodies_suit_operands(op: NeuralNetOperator) -> bool:
+    inside = (inner for region in op.regions for graph in region.walk() for inner in graph.operators)
+    fragile = any(not inner.regions and onert.code_for(inner) in NEEDS_FIXED_SHAPES for inner in inside)
+    return not (fragile and is_sized_at_run_time(*op.inputs, *op.results))
+
+
+def _gives_whole_shape(op: ops.BroadcastTo | ops.DynamicBroadcast) -> bool:
+    """Whether the sizes are the result's shape, as opposed to broadcasting against that of x."""
+    if isinstance(op, ops.BroadcastTo):
+        return True
+    known = ops.known_values(op.sizes)
+    sizes = [None] * op.sizes.dim(0) if known is None else known.tolist()
+    pairs = zip(reversed(op.x.shape), reversed(sizes))
+    covers = (
+        had == 1 or (size is not None and size == had) or (isinstance(size, int) and size > 1) for had, size in pairs
+    )
+    return len(sizes) == op.rank and all(covers)
 
 
 def _sizes_are_i32(op: Any) -> bool:
     return all(operand.dtype is DType.i32 for operand in op.inputs[1:])
 
 
+_FIXED_PADDING = (lambda op: op.pads != "same", "it keeps the padding of the first image size")
 # For each code, what must hold, and what to say if it does not.
 FORMS: dict[str, list[tuple[Callable[[Any], object], str]]] = {
     "CONV_2D": [(lambda op: op.groups == 1, "it gets groups wrong"), (lambda op: op.bias, "it needs a bias")],
-    "DEPTHWISE_CONV_2D": [(lambda op: op.bias, "it needs a bias")],
+    "DEPTHWISE_CONV_2D": [(lambda op: op.bias, "it needs a bias"), _FIXED_PADDING],
+    "MAX_POOL_2D": [_FIXED_PADDING],
+    "AVERAGE_POOL_2D": [_FIXED_PADDING],
+    "GATHER": [(lambda op: op.indices.dtype in (DType.i32, DType.i64), "it needs i32 or i64 indices")],
+    "SLICE": [(_sizes_are_i32, "it needs i32 bounds")],
+    **{code: [(_bodies_suit_operands, "an operator inside it needs fixed shapes")] for code in ("IF", "WHILE")},
     "BATCH_MATMUL": [(lambda op: not isinstance(op.a, Const), "it rejects a constant on the left")],
     "SQUARED_DIFFERENCE": [(lambda op: op.rank, "it rejects scalars")],
     "RESHAPE": [(_sizes_are_i32, "it needs i32 sizes")],
-    "BROADCAST_TO": [(_sizes_are_i32, "it needs i32 sizes")],
+    "BROADCAST_TO": [(_sizes_are_i32, "it needs i32 sizes"), (_gives_whole_shape, "it broadcasts one way only")],
     **{
         code: [(lambda op: op.keepdims or op.x.rank < 4, "it needs keepdims at rank 4")]
         for code in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_PROD")
@@ -105,9 +147,11 @@ def judge(op: NeuralNetOperator) -> Problem | None:
             return Problem(Cause.DTYPE, f"{code} has no kernel for {tensor.dtype}")
     if any(tensor.type.shape is None for tensor in tensors):
         return Problem(Cause.FORM, "the rank of a tensor is not known")
+    if any(0 in tensor.shape for tensor in tensors):
+        return Problem(Cause.FORM, "kernels overrun tensors without elements")
     if max(tensor.rank for tensor in tensors) > kernel.max_rank or op.inputs[0].rank < kernel.min_rank:
         return Problem(Cause.RANK, f"{code} works at ranks {kernel.min_rank} to {kernel.max_rank}")
-    if code in NEEDS_FIXED_SHAPES and not op.inputs[0].type.is_static:
+    if code in NEEDS_FIXED_SHAPES and is_sized_at_run_time(*op.inputs):
         return Problem(Cause.FORM, f"{code} needs a fixed shape")
     for holds, otherwise in FORMS.get(code, ()):
         if not holds(op):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nom import ops
 from nom.errors import ModelError, UnsupportedError
-from nom.formats.onnx.build import along_axis, cast, concat, move_axis, positions, unsqueeze
+from nom.formats.onnx.build import along_axis, cast, concat, filled, move_axis, positions, unsqueeze
 from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
 from nom.formats.onnx.node import Node, Result, converts
 from nom.ir.dims import Dim, normalize_axis
 from nom.ir.operator import as_tensor
 from nom.ir.types import DType
-from nom.ir.value import Const, Tensor, UnknownShape
+from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
 from nom.ops.shape import SliceRange
 from nom.ops.sizes import Size, size_vector
 
@@ -102,14 +104,17 @@ def gather_nd(node: Node) -> Result:
     return ops.GatherND(node[0], node[1], node.get("batch_dims", 0))
 
 
-def _reduction(node: Node) -> str | None:
-    reduction: str = node.choice("reduction", "none", "add", "mul", "max", "min")
-    return None if reduction == "none" else reduction
+def _scattered(node: Node, scatter: Callable[[Tensor, Tensor, str | None], TensorLike]) -> Tensor:
+    x, updates, reduction = node[0], node[2], node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if reduction != "mean":
+        return as_tensor(scatter(x, updates, None if reduction == "none" else reduction))
+    counts = scatter(*(filled(1, x.dtype, ops.sizes_of(like)) for like in (x, updates)), "add")  # type: ignore[call-arg]
+    return (ops.Div if x.dtype.is_float else ops.FloorDiv)(scatter(x, updates, "add"), counts).result
 
 
 @converts("ScatterND")
 def scatter_nd(node: Node) -> Result:
-    return ops.ScatterND(node[0], node[1], node[2], _reduction(node))
+    return _scattered(node, lambda x, updates, reduction: ops.ScatterND(x, node[1], updates, reduction))
 
 
 def scatter_along(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str | None = None) -> Tensor:
@@ -123,7 +128,7 @@ def scatter_along(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduct
 
 @converts("ScatterElements", "Scatter")
 def scatter_elements(node: Node) -> Result:
-    return scatter_along(node[0], node[1], node[2], node.get("axis", 0), _reduction(node))
+    return _scattered(node, lambda x, updates, how: scatter_along(x, node[1], updates, node.get("axis", 0), how))
 
 
 @converts("TensorScatter")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nom import ops
-from nom.formats.onnx.build import scaled, squeeze, transpose, unsqueeze
+from nom.formats.onnx.build import move_axis, scaled, squeeze, unsqueeze
 from nom.formats.onnx.node import Node, Result, converts
 from nom.ir.value import Const, Tensor
 
@@ -23,14 +23,15 @@ def matrix_product(node: Node) -> Result:
 def gemm(node: Node) -> Result:
     a, b, c = node[0], node[1], node.optional(2)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
-    flip_a, flip_b = bool(node.get("transA", 0)), bool(node.get("transB", 0))
+    flip_a, flip_b = bool(node.get("transA", 0)) and a.rank > 1, bool(node.get("transB", 0))
     addend = None if c is None or beta == 0 else scaled(c, beta)
     if isinstance(b, Const) and a.dtype.is_float:
         weight = b if flip_b else Const(b.value.T, b.name, copy=False)
-        x = transpose(a, (1, 0)) if flip_a else a
+        x = move_axis(a, -1, -2) if flip_a else a
         if alpha == 1 and addend is not None and addend.shape == weight.shape[:1]:
             return ops.FullyConnected(x, weight, addend)
         product = scaled(ops.FullyConnected(x, weight), alpha)
     else:
-        product = scaled(ops.MatMul(a, b, flip_a, flip_b), alpha)
+        rows = ops.MatMul(unsqueeze(a, 0) if a.rank == 1 else a, b, flip_a, flip_b)
+        product = scaled(squeeze(rows, 0) if a.rank == 1 else rows, alpha)
     return product if addend is None else product + addend

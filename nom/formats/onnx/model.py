@@ -12,6 +12,7 @@ from nom.errors import GraphError, ModelError, UnsupportedError
 from nom.formats.files import map_input
 from nom.formats.onnx.limits import OLDEST_OPSET
 from nom.formats.onnx.node import canonical_domain
+from nom.formats.onnx.order import subgraphs
 from nom.formats.onnx.scope import ModelState, NeedsFixedShape, Scope, opsets_of
 from nom.formats.onnx.tensors import Symbols, Weights, check_shape, input_type, text
 from nom.formats.onnx.wire import parse_model
@@ -59,13 +60,21 @@ def _checked_opsets(path: Path, model: onnx.ModelProto) -> dict[str, int]:
     if not opsets:
         raise ModelError(f"{path} is truncated or not a valid model: it names no opset")
     version = opsets.setdefault("", newest)
-    if version < OLDEST_OPSET:
+    if version < OLDEST_OPSET and not all(_is_as_in_oldest_opset(node, version) for node in model.graph.node):
         raise UnsupportedError(
             f"{path} has opset {version}, and nom starts at {OLDEST_OPSET}; raise it with onnx.version_converter"
         )
     if version > newest:
         raise UnsupportedError(f"{path} has opset {version}, and the installed onnx ends at {newest}; upgrade onnx")
     return opsets
+
+
+def _is_as_in_oldest_opset(node: onnx.NodeProto, version: int) -> bool:
+    try:
+        schema = onnx.defs.get_schema(node.op_type, OLDEST_OPSET, node.domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return False
+    return schema.since_version <= version and not any(subgraphs(node))
 
 
 def _input_types(path: Path, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, TensorType]:

@@ -183,17 +183,27 @@ def pad(node: Node) -> Result:
         raise ModelError(f"it has {len(amounts)} amounts for {len(axes)} axes")
     given = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    if min(amounts, default=0) < 0:
-        x = ops.Slice(x, tuple((max(-before, 0), after if after < 0 else None, 1) for before, after in pairs)).result
     pads = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
-    mode, value = node.choice("mode", "constant", "reflect", "edge", "wrap", "symmetric"), node.optional(2)
-    if mode != "constant" or (value is not None and value.type.size == 0):
-        node.ignore("value")
-        return ops.Pad(x, pads, mode)
+    cuts = tuple((max(-before, 0), after if after < 0 else None, 1) for before, after in pairs)
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap", "symmetric")
+
+    def cropped(x: Tensor) -> Tensor:
+        return ops.Slice(x, cuts).result if min(amounts, default=0) < 0 else x
+
+    if mode == "constant":
+        return cropped(_padded_with_value(node, pads))
+    node.ignore("value")
+    return ops.Pad(cropped(x), pads, mode)
+
+
+def _padded_with_value(node: Node, pads: tuple[tuple[int, int], ...]) -> Tensor:
+    x, value = node[0], node.optional(2)
+    if value is not None and value.type.size == 0:
+        return ops.Pad(x, pads).result
     if value is None or constant_value(value) is not None:
-        return ops.Pad(x, pads, value=node.number(2, "value", 0.0))
+        return ops.Pad(x, pads, value=node.number(2, "value", 0.0)).result
     inside = ops.Pad(ops.broadcast_to(1.0, ops.sizes_of(x)), pads)
-    return ops.Where(ops.Greater(inside, 0), ops.Pad(x, pads), ops.reshape(value, ()))
+    return ops.Where(ops.Greater(inside, 0), ops.Pad(x, pads), ops.reshape(value, ())).result
 
 
 def _channel_order(x: Tensor, outer: Any, inner: Any) -> Tensor:

@@ -229,6 +229,8 @@ def _with_zeros(x: TensorLike, declared: Sequence[Axis], axes: Sequence[Axis]) -
 def average_pool(node: Node) -> Result:
     x, (declared, axes) = node[0], _pool_axes(node)
     if node.get("count_include_pad", 0):
+        if axes != declared and any(axis.dilation > 1 for axis in axes):
+            raise UnsupportedError("ONNX's tests and onnxruntime divide a dilated window that overhangs differently")
         x, axes = _with_zeros(x, declared, axes)
     return _pool(ops.AveragePool, x, axes)
 

@@ -1,0 +1,69 @@
+"""Small compositions that several legalisations need. All work on sizes that are known only at run time, too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nom import Const, DType, NeuralNetOperator, Tensor, ops, require
+
+Size = int | Tensor  # as `ops.sizes_of` gives them
+Value = Tensor | NeuralNetOperator
+MAX_WORK = 2**26  # elements of a temporary whose size is the product of two others
+
+
+def tensor_of(x: Value) -> Tensor:
+    return x if isinstance(x, Tensor) else x.result
+
+
+def cast(x: Value, to: DType) -> Tensor:
+    return tensor_of(x) if x.dtype is to else ops.Cast(x, to).result
+
+
+def constant(value: Any, dtype: DType) -> Const:
+    return Const(np.array(value).astype(dtype.numpy), copy=False)
+
+
+def computed(size: Any) -> Size:
+    """The result of arithmetic on sizes, as a size."""
+    return size.result if isinstance(size, NeuralNetOperator) else size  # type: ignore[no-any-return]
+
+
+def vector(sizes: Sequence[Size]) -> Tensor:
+    parts = [constant([size], DType.i32) if isinstance(size, int) else size for size in sizes]
+    return parts[0] if len(parts) == 1 else ops.Concat(parts, 0).result
+
+
+def positions(size: Size) -> Tensor:
+    """0, 1, ... as i32."""
+    if isinstance(size, int):
+        require(size <= MAX_WORK, "the table of positions would be too large")
+        return Const(np.arange(size, dtype=np.int32), copy=False)
+    return ops.Range(np.int32(0), ops.reshape(size, ()), np.int32(1)).result
+
+
+def along_axis(values: Value, axis: int, rank: int) -> Tensor:
+    """A vector shaped so that it broadcasts along one axis."""
+    return ops.reshape(values, (*values.shape, *[1] * (rank - 1 - axis)))
+
+
+def merged(sizes: Sequence[Size], groups: Iterable[Iterable[int]]) -> list[Size]:
+    """One size for each group of axes."""
+    return [ops.size_product(sizes[axis] for axis in group) for group in groups]
+
+
+def around(sizes: Sequence[Size], axis: int) -> list[Size]:
+    """Three sizes: of all before the axis, of the axis, and of all after it."""
+    return merged(sizes, [range(axis), [axis], range(axis + 1, len(sizes))])
+
+
+def combine(cls: type[ops.Binary], terms: Iterable[Value]) -> Tensor:
+    return functools.reduce(lambda a, b: cls(a, b).result, map(tensor_of, terms))
+
+
+def require_modest(*sizes: Size) -> None:
+    fixed = [size for size in sizes if isinstance(size, int)]
+    require(np.prod(fixed, dtype=float) <= MAX_WORK, "it would need too much memory")
