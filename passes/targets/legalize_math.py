@@ -152,3 +152,13 @@ def bitwise_by_logic(op: ops.Binary) -> Replacement:
             for place in range(int(op.dtype.value[1:]))
         ],
     )
+
+
+@rule(ops.BitShift)
+def shift_by_power(op: ops.BitShift) -> Replacement:
+    """Shifting multiplies or divides by a power of two."""
+    require(op.dtype is DType.i32 or (op.dtype is DType.i64 and op.direction == "left"), "there is no such arithmetic")
+    if op.direction == "left":
+        return op.a * 2**op.b
+    all_out = ops.Or(ops.Less(op.b, 0), ops.Greater(op.b, 30))
+    return ops.Where(all_out, -cast(ops.Less(op.a, 0), op.dtype), ops.FloorDiv(op.a, 2 ** ops.Clip(op.b, 0, 30)))

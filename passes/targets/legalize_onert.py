@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from nom import Pipeline, Rewrite
+from collections import Counter
+
+from nom import DType, Graph, NeuralNetOperator, Pipeline, Rewrite, Tensor, graph_pass, ops
 
 from ..algebra import drop_neutral_operand
 from ..canonical import conv_as_depthwise, gather_constant_indices, squeeze_as_reshape, unfuse_activation
@@ -12,7 +14,7 @@ from ..layouts import image_to_nhwc
 from ..movement import merge_casts, tidy
 from . import legalize, legalize_images, legalize_indexing, legalize_math, legalize_ranks, legalize_types
 from .legality import Cause, mending
-from .onert_legality import judge
+from .onert_legality import MAX_RANK, judge
 
 _FLOAT_CAUSES = (Cause.MISSING, Cause.DTYPE, Cause.RANK, Cause.FORM)
 
@@ -45,6 +47,7 @@ _rules = Rewrite(
         legalize_math.expand_function,
         legalize_math.sign_by_comparing,
         legalize_math.bitwise_by_logic,
+        legalize_math.shift_by_power,
     ),
     *mending(
         judge,
@@ -90,11 +93,10 @@ _rules = Rewrite(
         legalize_indexing.tile_by_copying,
     ),
     legalize_types.delay_narrowing,
+    *mending(judge, (Cause.MISSING, Cause.DTYPE), legalize_types.bool_as_integer, legalize_types.small_integer_as_i32),
     *mending(
         judge,
         _FLOAT_CAUSES,
-        legalize_types.bool_as_integer,
-        legalize_types.small_integer_as_i32,
         legalize_math.remainder_by_floored,
         legalize_images.pad_explicitly,
         legalize_images.pad_average_explicitly,
@@ -110,3 +112,23 @@ _rules = Rewrite(
 )
 
 legalize_for_onert = Pipeline(_rules, legalize_types.int64_narrowing(judge), dce, repeat=True)
+
+
+@graph_pass
+def copy_read_outputs(graph: Graph) -> int:
+    """Give out a copy of each output that is also read. onert reuses its memory once the last reader has run."""
+    places = Counter(graph.outputs)
+    shared = [(place, x) for place, x in enumerate(graph.outputs) if x.producer and (x.consumers or places[x] > 1)]
+    for place, tensor in shared:
+        graph.set_output(place, copy := _copy(tensor))
+        copy.origin = tensor.producer.origin if tensor.producer else copy.origin
+    return len(shared)
+
+
+def _copy(x: Tensor) -> NeuralNetOperator:
+    sizes = [size if isinstance(size, int) else -1 for size in x.type.shape or ()]
+    if x.type.shape is not None and sizes.count(-1) <= 1:
+        return ops.Reshape(x, tuple(sizes))
+    if x.type.shape is not None and x.rank < MAX_RANK:  # unlike a run-time Reshape, these can be planned ahead
+        return ops.Squeeze(ops.Unsqueeze(x, (0,)), (0,))
+    return ops.DynamicReshape(x, ops.Shape(x, DType.i32))

@@ -9,7 +9,7 @@ from ..layers import fuse_activation
 from ..standard import front_end
 from .legality import refusal
 from .legalize_floats import compute_in_f32
-from .legalize_onert import legalize_for_onert
+from .legalize_onert import copy_read_outputs, legalize_for_onert
 from .onert_legality import judge
 from .tune_onert import tune_for_onert
 
@@ -18,4 +18,12 @@ from .tune_onert import tune_for_onert
 def onert(options: TargetOptions) -> Pipeline:
     """Inference on onert's cpu backend."""
     tune, finish = ([tune_for_onert(options)], [fuse_activation, cse]) if options.passes is None else ([], [])
-    return Pipeline(compute_in_f32, front_end(options), *tune, legalize_for_onert, *finish, refusal("onert", judge))
+    return Pipeline(
+        compute_in_f32,
+        front_end(options),
+        *tune,
+        legalize_for_onert,
+        *finish,
+        copy_read_outputs,
+        refusal("onert", judge),
+    )
