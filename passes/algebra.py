@@ -60,6 +60,14 @@ def merge_scales(x: Tensor, a: Const, b: Const) -> Replacement:
     return x * (a * b)
 
 
+@rule(lambda x, a, b: a / x * b, exact=False)
+def scale_numerator(x: Tensor, a: Const, b: Const) -> Replacement:
+    """(a / x) * b = (a * b) / x."""
+    require(x.dtype == "f32" and _small(a * b, a, b), "the product is larger than its factors")
+    require(_in_range(a.value) and _in_range(b.value), "the product might overflow")
+    return (a * b) / x
+
+
 @rule(lambda x, a, b: x + a + b, exact=False)
 def merge_shifts(x: Tensor, a: Const, b: Const) -> Replacement:
     """(x + a) + b = x + (a + b)."""
@@ -139,6 +147,7 @@ simplify_algebra = Rewrite(
     fold_constant_choice,
     shrink_uniform_constant,
     merge_scales,
+    scale_numerator,
     merge_shifts,
     merge_affine,
     simplify_power,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from nom import Const, NNLayout, Replacement, Rewrite, Tensor, about, ops, require, rule
 
 from .layers import per_channel
@@ -40,6 +42,19 @@ def fuse_tanh_gelu(x: Tensor) -> Replacement:
     return ops.Gelu(x, approximate=True)
 
 
+@rule(lambda half, inner: half * (ops.Erf(inner) + 1), exact=False)
+def fuse_gelu_of_twin_layers(half: ops.FullyConnected, inner: ops.FullyConnected) -> Replacement:
+    """GELU whose two scales a converter has folded into two copies of the layer before it."""
+    require(half.x is inner.x and half.dtype == "f32", "the layers are not siblings")
+    for a, b in zip(half.operands[1:], inner.operands[1:]):
+        if a or b:
+            require(isinstance(a, Const) and isinstance(b, Const) and a.shape == b.shape, "the layers differ")
+            assert isinstance(a, Const)
+            assert isinstance(b, Const)
+            require(np.allclose(a.value, b.value * _ROOT_HALF, rtol=1e-6, atol=0), "the layers differ")
+    return ops.Gelu(half.replace(weight=half.weight * 2, bias=half.bias and half.bias * 2))
+
+
 @rule(lambda x: x * ops.Sigmoid(x))
 def fuse_silu(x: Tensor) -> Replacement:
     """x * sigmoid(x)."""
@@ -61,8 +76,7 @@ def fuse_hard_swish(x: Tensor) -> Replacement:
 
 @rule(
     lambda x, slope: (
-        (ops.Relu(x) + (ops.Clip(x, max=0) | ((x - abs(x)) * 0.5)) * slope)
-        | (ops.Relu(x) + (x - abs(x)) * slope * 0.5)
+        (ops.Relu(x) + ops.Clip(x, max=0) * slope)
         | (ops.Relu(x) - ops.Relu(-x) * slope)
         | ops.Where(ops.Greater(x, 0) | ops.GreaterOrEqual(x, 0), x, x * slope)
         | ops.Where(ops.Less(x, 0), x * slope, x)
@@ -80,6 +94,13 @@ def fuse_keras_prelu(x: Tensor, slope: Const) -> Replacement:
     """PRelu as Keras spells it, with the slope negated."""
     require(x.dtype.is_float, "it is not defined on integers")
     return ops.PRelu(x, -slope.value)
+
+
+@rule(lambda x, slope: ops.Relu(x) + (x - abs(x)) * slope, exact=False)
+def fuse_prelu_of_abs(x: Tensor, slope: Const) -> Replacement:
+    """PRelu with x - |x|, which is twice the negative part."""
+    require(x.dtype.is_float, "it is not defined on integers")
+    return ops.PRelu(x, 2 * slope.value)
 
 
 @rule(lambda x, slope: ops.PRelu(x, slope))
@@ -156,10 +177,12 @@ def fuse_norm_bias(norm: ops.LayerNorm, c: Const) -> Replacement:
 recognize = Rewrite(
     fuse_gelu,
     fuse_tanh_gelu,
+    fuse_gelu_of_twin_layers,
     fuse_silu,
     fuse_hard_swish,
     fuse_prelu,
     fuse_keras_prelu,
+    fuse_prelu_of_abs,
     prelu_as_leaky_relu,
     fuse_rms_norm,
     fuse_layer_norm,

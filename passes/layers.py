@@ -121,6 +121,41 @@ def fuse_input_shift(layer: ops.Conv | ops.FullyConnected, x: Tensor, c: Const) 
     return shifted_input(layer, x, per_channel(c, x, channel_axis(layer)))
 
 
+@rule(
+    lambda layer, x, c, shift, w, b: layer.bind(
+        ops.FullyConnected(active := ops.Relu(optional(x * c + shift)), w, optional(b))
+        | ops.Conv(active, w, optional(b))
+    ),
+    exact=False,
+)
+def fuse_scale_through_relu(
+    layer: ops.Conv | ops.FullyConnected, x: Tensor, c: Const, shift: Const | None
+) -> Replacement:
+    """relu(x * c + b) = relu(x + b / c) * c for positive c, which the layer after a pre-activation norm takes in."""
+    require(x.shape == layer.x.shape, "a constant broadcasts x")
+    scale = per_channel(c, x, channel_axis(layer))
+    require(((scale > 1e-6) & (scale < 1e6)).all(), "a scale is not positive, or is extreme")
+    return scaled_input(layer, ops.Relu(x if shift is None else x + shift.value / c.value).result, scale)
+
+
+@rule(lambda a, b: a + b, exact=False)
+def add_sibling_layers(a: ops.FullyConnected, b: ops.FullyConnected) -> Replacement:
+    """The sum of two layers on one input is one layer with the sum of their weights."""
+    require(a is not b and a.x is b.x and a.weight.shape == b.weight.shape, "they are not siblings")
+    require(a.dtype == "f32" and has_own_weights(a) and has_own_weights(b), "a weight is not a constant of their own")
+    return a.replace(weight=a.weight + b.weight, bias=a.bias + b.bias if a.bias and b.bias else a.bias or b.bias)
+
+
+@rule(lambda cut, conv, ranges: cut.bind(ops.Slice(conv, ranges)))
+def fuse_crop(cut: ops.Slice, conv: ops.ConvTranspose) -> Replacement:
+    """A crop of a ConvTranspose's result is more of its own padding."""
+    require(set(cut.cut_axes) <= set(conv.spatial_axes) and cut.type.size, "it is not a crop of the image")
+    ranges = [cut.ranges[axis] for axis in conv.spatial_axes]
+    require(all(step == 1 for _, _, step in ranges), "it has a step")
+    crops = [(start or 0, conv.dim(axis) - (stop or 0)) for axis, (start, stop, _) in zip(conv.spatial_axes, ranges)]
+    return conv.replace(pads=np.add(crops, conv.explicit_pads))
+
+
 @rule(lambda conv: conv.where(lambda conv: isinstance(conv.x.producer, ops.Pad)), fused=True)
 def fuse_pad(conv: ops.Conv | ops.DepthwiseConv) -> Replacement:
     """Zeros around an image are the convolution's own padding."""
@@ -164,6 +199,9 @@ fuse_layers = Rewrite(
     fuse_shift,
     fuse_input_scale,
     fuse_input_shift,
+    fuse_scale_through_relu,
+    add_sibling_layers,
+    fuse_crop,
     fuse_pad,
     fuse_dilation,
     name="fuse_layers",

@@ -16,6 +16,8 @@ from nom.runtimes.onert_session import main_graph, model_file, open_onert
 from nom.runtimes.run import existing, plain_arrays
 from nom.runtimes.sessions import Inputs
 
+_BUFFERED_OPERATIONS = 64
+
 
 def profile_file(
     path: Path | str,
@@ -34,15 +36,17 @@ def profile_file(
 
 
 def _profile(path: Path, inputs: Inputs, repeats: int, threads: int | None) -> list[float]:
+    count = main_graph(model_file(path)).OperatorsLength()
+    # onert flushes the end of its trace only at exit, so further runs push the ones that count out of its buffer.
+    further = _BUFFERED_OPERATIONS // max(count, 1) + 1
     with tempfile.TemporaryDirectory() as workspace:
         os.environ.update(TRACING_MODE="1", WORKSPACE_DIR=workspace)
         with open_onert(path, inputs, threads) as session:
-            for _ in range(1 + repeats):
+            for _ in range(1 + repeats + further):
                 session.run()
         del session  # onert writes the trace as the session ends
         times = _microseconds(Path(workspace, "trace.chrome.json"))
-    count = main_graph(model_file(path)).OperatorsLength()
-    return [statistics.median(times.get(index, [0])[-repeats:]) / 1e6 for index in range(count)]
+    return [statistics.median(times.get(index, [])[1 : 1 + repeats] or [0]) / 1e6 for index in range(count)]
 
 
 def _microseconds(trace: Path) -> dict[int, list[int]]:
@@ -50,7 +54,7 @@ def _microseconds(trace: Path) -> dict[int, list[int]]:
     times: dict[int, list[int]] = {}
     with trace.open() as lines:
         for line in lines:
-            if found := re.search(r'"name" : "@(\d+) ', line):
+            if line.endswith("\n") and (found := re.search(r'"name" : "@(\d+) ', line)):
                 event = json.loads(line.rstrip().rstrip(","))
                 if event["args"]["subgraph"] == "0":
                     spans, now = times.setdefault(int(found[1]), []), int(event["ts"])

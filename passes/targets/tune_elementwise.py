@@ -46,12 +46,12 @@ def expand_slow_operator(op: NeuralNetOperator) -> Replacement | None:
 
 @rule(lambda x, y: x / y, exact=False)
 def divide_by_reciprocal(x: Tensor, y: Tensor) -> Replacement:
-    """A divisor that broadcasts is inverted once. Pow does that, since onert's Div clamps infinities."""
+    """A divisor that broadcasts is inverted once."""
     require(x.dtype == "f32" and x.rank, "it is not an f32 tensor")
     sizes = (1,) * (x.rank - y.rank) + y.shape
     stretched = [size for size, own in zip(x.shape[::-1], sizes[::-1]) if own == 1 and size != 1]
     require(any(not isinstance(size, int) or size >= 4 for size in stretched), "the divisor is as large as x")
-    return x * y**-1
+    return x * (0.5 / y * 2)  # onert's Div clamps an infinite quotient, and doubling makes it infinite again
 
 
 @rule(lambda op: op.where(lambda op: op.axis == -1 and op.rank < 4))

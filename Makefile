@@ -1,0 +1,35 @@
+# onert has wheels for CPython 3.10 to 3.12 only.
+PYTHON ?= $(shell for p in python3.12 python3.11 python3.10 python3; do $$p -c "import ensurepip" 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint docs
+
+demo: .venv/.demo
+	mkdir -p build
+	$(BIN)/python docs/examples/demo_model.py build/demo.onnx
+	$(BIN)/nom optimize build/demo.onnx -o build/demo.circle --verify
+	$(BIN)/nom run build/demo.circle
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python docs/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: setup.cfg | $(BIN)/python
+	$(PIP) -e ".[onert,onnxruntime]"
+	touch $@
+
+.venv/.dev: setup.cfg | $(BIN)/python
+	$(PIP) -e ".[dev]"
+	touch $@
