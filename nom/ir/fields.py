@@ -88,14 +88,25 @@ class Schema:
                 )
         return given | kwargs
 
+    def by_slot(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Operands in order, as a constructor's arguments by name."""
+        is_variadic = any(isinstance(slot, Operands) for slot in self.operands)
+        if len(values) > len(self.operands) and not is_variadic:
+            raise GraphError(f"there are {len(values)} operands for {len(self.operands)} places")
+        return {
+            slot.name: list(values[slot.index :]) if isinstance(slot, Operands) else values[slot.index]
+            for slot in self.operands
+            if slot.index < len(values) or isinstance(slot, Operands)
+        }
+
 
 def plain(value: Any) -> Any:
     """An attribute in the form that compares, hashes and prints well: tuples and Python scalars."""
-    if isinstance(value, int | str | enum.Enum | None):
+    if value is None or isinstance(value, (int, str, enum.Enum)):
         return value
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(plain, value)) if isinstance(value, (list, tuple, range)) else value
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(attrs.field,))

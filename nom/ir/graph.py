@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import networkx
 
 from nom.errors import GraphError
-from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
+from nom.ir.order import has_effects, is_ordered, operands_first
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike, Value, Variable
 
 Op = TypeVar("Op", bound=NeuralNetOperator)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """For making many objects that all stay alive. Python's collector would scan them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graph:
@@ -55,8 +70,7 @@ class Graph:
     def operators(self) -> tuple[NeuralNetOperator, ...]:
         """All operators in topological order, as close to the order of their creation as possible."""
         if self._order is None:
-            stateful = [op for op in self._members if Trait.PURE not in op.traits]
-            self._order = tuple(_operands_first([*stateful, *self._members], lambda op: False))
+            self._order = tuple(operands_first([*filter(is_ordered, self._members), *self._members]))
         return self._order
 
     @property
@@ -109,8 +123,11 @@ class Graph:
         if name in self._output_names:
             self.set_output(self._output_names.index(name), tensor)
         else:
-            free = tensor.name and tensor.name not in self._output_names
-            self._add_output(tensor, name or (tensor.name if free else f"output{len(self._outputs)}"))
+            numbered = (f"output{number}" for number in itertools.count(len(self._outputs)))
+            free = (
+                each for each in itertools.chain([tensor.name], numbered) if each and each not in self._output_names
+            )
+            self._add_output(tensor, name or next(free))
         return tensor
 
     def add(self, op: Op) -> Op:
@@ -121,12 +138,14 @@ class Graph:
     # Editing
 
     def set_output(self, place: int, value: TensorLike) -> None:
-        (tensor,), _ = self._adopt([as_tensor(value)])
-        old, self._outputs[place] = self._outputs[place], tensor
+        old = self._outputs[place]
+        (self._outputs[place],), _ = self._adopt([as_tensor(value)])
         self._index_outputs()
         self._drop_if_unread(old)
 
     def remove_output(self, name: str) -> None:
+        if name not in self._output_names:
+            raise GraphError(f"graph {self.name!r} has no output {name!r}")
         place = self._output_names.index(name)
         del self._output_names[place]
         old = self._outputs.pop(place)
@@ -142,11 +161,11 @@ class Graph:
     def set_operand(self, op: NeuralNetOperator, slot: int, value: TensorLike) -> None:
         """Make one operand of an operator another value of the same type."""
         self._check_member(op)
-        old = op.operands[slot]
+        old = op.operands[slot] if 0 <= slot < len(op.operands) else None
         if old is None:
             raise GraphError(f"{op!r} has no operand {slot}; use op.replace to give it one")
         new = as_tensor(value, old.dtype)
-        _merged_type(old, new)
+        merged_type(old, new)
         self._check_acyclic([op], [new], stop_at=())
         (new,), _ = self._adopt([new])
         self._rewire(op, slot, new)
@@ -159,11 +178,43 @@ class Graph:
 
     def replace(self, old: NeuralNetOperator, new: Replacement) -> None:
         """Replace all uses of an operator, then erase it and whatever only it needed."""
+        self._check_member(old)
         self.replace_all_uses(old, new)
+        if isinstance(new, NeuralNetOperator) and not new.results:
+            self._follow(old, [self.add(new)])
         if old.graph is self and not any(result.reader_count for result in old.results):
             producers = [operand.producer for operand in old.inputs]
             self.erase(old)
             self.prune(producers)
+
+    def insert(
+        self,
+        after: Tensor | NeuralNetOperator,
+        make: Callable[[Tensor], TensorLike],
+        before: Iterable[NeuralNetOperator] | None = None,
+    ) -> Tensor:
+        """Put `make(tensor)`, such as `ops.Relu`, between a tensor and these readers or all its uses. Returns it."""
+        from nom.ir import edits
+
+        return edits.insert(self, as_tensor(after), make, before)
+
+    def swap(self, a: NeuralNetOperator, b: NeuralNetOperator) -> tuple[NeuralNetOperator, NeuralNetOperator]:
+        """Give each of two operators the other's operands and readers. Returns what now stand for `a` and `b`."""
+        from nom.ir import edits
+
+        return edits.swap(self, a, b)
+
+    def convert(self, op: NeuralNetOperator, cls: type[Op], **changes: Any) -> Op:
+        """Replace an operator by one of another class, with its operands, name and the attributes that both have."""
+        from nom.ir import edits
+
+        return edits.convert(self, op, cls, changes)
+
+    def replace_producer(self, tensor: Tensor, producer: NeuralNetOperator, place: int = 0) -> None:
+        """Make this very tensor a result of a new operator. The old one goes if nothing else needs it."""
+        from nom.ir import edits
+
+        edits.replace_producer(self, tensor, producer, place)
 
     def erase(self, op: NeuralNetOperator) -> None:
         """Delete an operator whose results nothing reads."""
@@ -179,7 +230,7 @@ class Graph:
             op = pending.pop()
             if op is None or op.graph is not self or any(result.reader_count for result in op.results):
                 continue
-            if Trait.PURE in op.traits and all(is_pure(region) for region in op.regions):
+            if not has_effects(op):
                 pending += [operand.producer for operand in op.inputs]
                 self._erase(op)
                 erased.append(op)
@@ -187,6 +238,8 @@ class Graph:
 
     def become(self, other: Graph) -> None:
         """Take over another graph's contents and leave it empty: how a pass that builds a new graph finishes."""
+        if other is self:
+            return
         name = self.name
         for node in self._store:
             node.graph = None  # type: ignore[attr-defined]
@@ -201,6 +254,7 @@ class Graph:
 
     # Copying
 
+    @without_collection()
     def copy(self) -> Graph:
         """An independent graph that shares the weights."""
         graph = Graph(self.name)
@@ -274,7 +328,7 @@ class Graph:
 
     def _plan(self, ops: Iterable[NeuralNetOperator], tensors: Iterable[Tensor] = ()) -> list[NeuralNetOperator]:
         """The detached operators behind these, operands first, once it is certain that all can be adopted."""
-        plan = _operands_first(ops, lambda op: op.graph is self)
+        plan = operands_first(ops, lambda op: op.graph is self)
         for op in plan:
             if op.graph is not None or any(result.producer is not op for result in op.results):
                 raise GraphError(f"{op!r} {'was erased' if op.graph is None else 'belongs to another graph'}")
@@ -301,8 +355,10 @@ class Graph:
             self._attach(op)
 
     def _attach(self, op: NeuralNetOperator) -> None:
-        if any(operand is not None and operand.graph is not self for operand in op.operands):
-            op.operands = tuple([operand and self._adopt_source(operand) for operand in op.operands])
+        for operand in op.operands:
+            if operand is not None and operand.graph is not self:
+                op.operands = tuple([each and self._adopt_source(each) for each in op.operands])
+                break
         add_edge = self._store.add_edge
         for slot, operand in enumerate(op.operands):
             if operand is not None:
@@ -329,7 +385,12 @@ class Graph:
         node.graph = None
 
     def _drop_if_unread(self, tensor: Tensor) -> None:
-        if isinstance(tensor, Const | Variable) and tensor.graph is self and not tensor.reader_count:
+        if (
+            tensor.producer is None
+            and isinstance(tensor, (Const, Variable))
+            and tensor.graph is self
+            and not tensor.reader_count
+        ):
             self._remove(tensor)
 
     def _rewire(self, op: NeuralNetOperator, slot: int, new: Tensor) -> None:
@@ -337,6 +398,19 @@ class Graph:
         self._store.add_edge(new, op, slot)
         op.operands = (*op.operands[:slot], new, *op.operands[slot + 1 :])
         self._order = None
+
+    def _set_result(self, op: NeuralNetOperator, place: int, new: Tensor) -> None:
+        self._store.remove_edge(op, op.results[place], place)
+        self._store.add_edge(op, new, place)
+        op.results, new.producer = (*op.results[:place], new, *op.results[place + 1 :]), op
+        self._order = None
+
+    def _follow(self, old: NeuralNetOperator, adopted: Sequence[NeuralNetOperator]) -> None:
+        """Side effects happen in the order of `_members`, so what replaces an operator must move up to it."""
+        if any(map(is_ordered, adopted)):
+            members = list(self._members)
+            at = members.index(old)
+            self._members, self._order = dict.fromkeys([*members[:at], *adopted, *members[at:]]), None
 
     def _substitute(
         self, olds: Sequence[Tensor], news: Sequence[Tensor]
@@ -347,11 +421,13 @@ class Graph:
         pairs = [(old, new) for old, new in zip(olds, news) if old is not new]
         for old, _ in pairs:
             self._check_member(old)
-        types = [_merged_type(old, new) for old, new in pairs]
+        types = [merged_type(old, new) for old, new in pairs]
         readers = [old.consumers for old, _ in pairs]
         for (old, new), consumers in zip(pairs, readers):
             self._check_acyclic(consumers, [new] if len(pairs) == 1 else news, stop_at=[old])
         adopted_values, adopted = self._adopt([new for _, new in pairs])
+        if adopted and (replaced := pairs[0][0].producer):
+            self._follow(replaced, adopted)
         places = [self._output_places.pop(old, []) for old, _ in pairs]
         moves = [[(op, slot) for op in ops for slot in self._readers[old][op]] for (old, _), ops in zip(pairs, readers)]
         sharpened: list[NeuralNetOperator] = []
@@ -376,7 +452,7 @@ class Graph:
         self, readers: Sequence[NeuralNetOperator], news: Sequence[Tensor], stop_at: Sequence[Tensor]
     ) -> None:
         """Refuse if a new value depends on one of the operators that are about to read it."""
-        plan = _operands_first([new.producer for new in news if new.producer], lambda op: op.graph is not None)
+        plan = operands_first([new.producer for new in news if new.producer], lambda op: op.graph is not None)
         used = [*news, *(operand for op in plan for operand in op.inputs)]
         suspects = {tensor for tensor in used if tensor.graph is self and tensor.producer}
         # Nearly always they lie just upstream of what is replaced, which settles it without a search.
@@ -403,7 +479,7 @@ class TypeMismatch(GraphError):
     """A replacement's type contradicts that of the value it would replace."""
 
 
-def _merged_type(old: Tensor, new: Tensor) -> TensorType:
+def merged_type(old: Tensor, new: Tensor) -> TensorType:
     if merged := old.type.merge(new.type):
         return merged
     raise TypeMismatch(f"a value of type {old.type} cannot be replaced by one of type {new.type}")
@@ -423,35 +499,3 @@ def _sharpen(ops: list[NeuralNetOperator]) -> list[NeuralNetOperator]:
                 result.type = type
                 pending.extend(result.consumers)
     return seen
-
-
-def _operands_first(
-    roots: Iterable[NeuralNetOperator], skip: Callable[[NeuralNetOperator], bool]
-) -> list[NeuralNetOperator]:
-    """Depth-first post-order. networkx's sorts cannot see detached operators, and they scatter the source order."""
-    done: dict[NeuralNetOperator, None] = {}
-    entered: set[NeuralNetOperator] = set()
-    for root in roots:
-        stack = [root]
-        while stack:
-            op = stack[-1]
-            if op in entered:
-                done[stack.pop()] = None
-            elif skip(op):
-                stack.pop()
-            else:
-                entered.add(op)
-                for operand in reversed(op.operands):
-                    if operand is not None and operand.producer is not None and operand.producer not in entered:
-                        stack.append(operand.producer)
-    return list(done)
-
-
-def detached_operators(tensors: Iterable[Tensor], stop_at: Mapping[Tensor, object]) -> list[NeuralNetOperator]:
-    """The operators between the tensors in `stop_at` and these, operands first."""
-    boundary = {tensor.producer for tensor in stop_at}
-    return _operands_first([tensor.producer for tensor in tensors if tensor.producer], boundary.__contains__)
-
-
-def is_pure(graph: Graph) -> bool:
-    return all(op.has(Trait.PURE) for inner in graph.walk() for op in inner._members)

@@ -10,10 +10,11 @@ import numpy as np
 import numpy.typing as npt
 
 from nom.errors import GraphError, ModelError, UnsupportedError
-from nom.ir.graph import Graph, detached_operators
+from nom.ir.graph import Graph
 from nom.ir.kinds import cast
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
+from nom.ir.order import detached_operators
 from nom.ir.types import Array, DType, TensorType
 from nom.ir.value import Const, Tensor
 

@@ -217,7 +217,7 @@ class NeuralNetOperator(Instruction, Typed):
 
     @property
     def is_quantized(self) -> bool:
-        return any(tensor.type.quantization for tensor in (*self.inputs, *self.results))
+        return any([tensor.type.quantization for tensor in self.operands + self.results if tensor is not None])  # noqa: C419
 
     def replace(self, **changes: Any) -> Self:
         """A new, detached operator like this one but for the given operands and attributes."""
@@ -235,12 +235,8 @@ class NeuralNetOperator(Instruction, Typed):
 
     def with_operands(self, operands: Iterable[TensorLike | None], **changes: Any) -> Self:
         """Like `replace`, with all operands given in order."""
-        values = list(operands)
-        named = {
-            slot.name: values[slot.index :] if isinstance(slot, Operands) else values[slot.index]
-            for slot in self.schema.operands
-        }
-        return self.replace(**named, **changes)
+        absent = dict.fromkeys(slot.name for slot in self.schema.operands)
+        return self.replace(**(absent | self.schema.by_slot(list(operands)) | changes))
 
     def _needs_declared_types(self) -> bool:
         cls = builtins.type(self)

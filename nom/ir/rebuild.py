@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nom.ir.graph import Graph
+from nom.ir.graph import Graph, without_collection
 from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike
@@ -70,6 +70,7 @@ def rebuild(
     return fresh
 
 
+@without_collection()
 def flatten(graph: Graph) -> tuple[Any, ...]:
     """Records that refer to each other by number, so that pickle does not recurse along the graph."""
     numbers = {tensor: number for number, tensor in enumerate(graph.tensors)}
@@ -86,6 +87,7 @@ def flatten(graph: Graph) -> tuple[Any, ...]:
     return graph.name, graph.default_sizes, tensors, operators, inputs, list(zip(outputs, graph.output_names))
 
 
+@without_collection()
 def unflatten(name: str, sizes: dict[str, int], records: Any, operators: Any, inputs: Any, outputs: Any) -> Graph:
     graph, tensors = Graph(name), []
     graph.default_sizes = sizes

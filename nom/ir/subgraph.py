@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nom.errors import GraphError
-from nom.ir.graph import Graph, _operands_first
+from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, Origin, Replacement, as_tensor, as_tensors
+from nom.ir.order import operands_first
 from nom.ir.value import Const, Tensor, TensorLike, Variable
 
 
@@ -63,7 +64,7 @@ class Subgraph:
     @property
     def is_convex(self) -> bool:
         """Whether no path leaves it and comes back, so that one operator could take its place."""
-        upstream = _operands_first([tensor.producer for tensor in self.inputs if tensor.producer], lambda op: False)
+        upstream = operands_first(tensor.producer for tensor in self.inputs if tensor.producer)
         return not any(op in self for op in upstream)
 
     def extract(self, name: str | None = None) -> Graph:

@@ -10,9 +10,10 @@ import numpy as np
 import numpy.typing as npt
 
 from nom.errors import NomError, RuleError, UnsupportedError
-from nom.ir.graph import Graph, _operands_first
+from nom.ir.graph import Graph
 from nom.ir.interpreter import bind_inputs, run_operator, same_values, value_of
 from nom.ir.operator import NeuralNetOperator
+from nom.ir.order import operands_first
 from nom.ir.samples import noise, sample_inputs
 from nom.ir.types import Array
 from nom.ir.value import Tensor
@@ -47,6 +48,15 @@ class NumericCheck:
         except NomError as error:
             raise RuleError(f"{culprit}: {error}") from error
         _compare(culprit, olds, actual, expected, rule.tolerance)
+        self._forget_after(
+            [old for old, a, b in zip(olds, actual, expected) if a is not b and a.tobytes() != b.tobytes()]
+        )
+
+    def _forget_after(self, changed: list[Tensor]) -> None:
+        """Or a later rule would be blamed for this one's rounding."""
+        while changed:
+            for reader in changed.pop().consumers:
+                changed += [result for result in reader.results if self._values.pop(result, None) is not None]
 
     def outputs(self, graph: Graph) -> list[Array] | None:
         with suppress(NomError):
@@ -71,7 +81,7 @@ class NumericCheck:
                 fits = given is not None and tensor.type.admits(given.shape) and given.dtype == tensor.dtype.numpy
                 values[tensor] = given if fits and given is not None else samples[tensor.name]
         producers = [tensor.producer for tensor in tensors if tensor.producer]
-        for op in _operands_first(producers, lambda op: op.results[0] in values):
+        for op in operands_first(producers, lambda op: op.results[0] in values):
             operands = [None if operand is None else value_of(operand, values) for operand in op.operands]
             try:
                 results = run_operator(op, operands)

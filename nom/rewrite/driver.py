@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from nom.errors import GraphError, RuleError
 from nom.ir.graph import CycleError, Graph
-from nom.ir.kinds import Trait
 from nom.ir.operator import NO_ORIGIN, NeuralNetOperator, Origin
 from nom.rewrite.index import RuleIndex
 from nom.rewrite.matcher import Match, Matcher
@@ -60,9 +59,7 @@ class Driver:
 
     def _apply(self, rule: Rule, match: Match) -> bool:
         graph, context = self.graph, self.context
-        if not any(result.reader_count for root in match.roots for result in root.results) and match.root.has(
-            Trait.PURE
-        ):
+        if match.is_dead:
             return False
         try:
             olds, news = rule.propose(match)

@@ -75,6 +75,8 @@ def _nearest_miss(rule: Rule, root: NeuralNetOperator) -> Miss:
     matcher = rule.matcher()
     matcher.listener = listen
     for match in matcher.matches(root):
+        if match.is_dead:
+            return Miss(root, root, "nothing reads its result", _WHOLE_PATTERN)
         try:
             rule.propose(match)
         except Declined as declined:

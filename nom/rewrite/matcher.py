@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from nom.errors import NomError, RuleError
 from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.value import Const, Tensor, UnknownShape
@@ -27,6 +28,12 @@ class Match:
     @property
     def root(self) -> NeuralNetOperator:
         return self.roots[0]
+
+    @property
+    def is_dead(self) -> bool:
+        """Nothing needs what it computes, so rewriting it would be wasted, and might never end."""
+        is_read = any(result.reader_count for root in self.roots for result in root.results)
+        return not is_read and self.root.has(Trait.PURE)
 
     def __getitem__(self, name: str) -> Any:
         return self.bindings[name]
@@ -50,6 +57,7 @@ class Matcher:
     quantized: bool = False
     fused: bool = False
     listener: MissListener | None = None
+    owner: str = "a rule"
 
     def matches(self, op: NeuralNetOperator) -> Iterator[Match]:
         """Every way in which the pattern fits with this operator as its first root."""
@@ -159,13 +167,18 @@ class Matcher:
         if len(op.operands) < count or (pattern.rest is None and len(op.operands) > count):
             self._miss(state, op, lambda: f"{op!r} has {len(op.operands)} operands, not {count}")
             return
-        steps: list[tuple[p.Pattern, Any]] = [(want, getattr(op, key)) for key, want in pattern.attributes.items()]
+        steps: list[tuple[p.Pattern, Any]] = [
+            (want, getattr(op, key)) for key, want in pattern.attributes.items() if not _is_synonym(want, op, key)
+        ]
         if pattern.rest is not None:
             steps.append((pattern.rest, op.operands[count:]))
         orders = [op.operands]
         if Trait.COMMUTATIVE in op.traits and count == 2 and op.operands[0] is not op.operands[1]:
             orders.append(op.operands[::-1])
         for operands in orders:
+            if pattern.has_literals and (stretched := _stretching_literal(pattern, op, operands)):
+                self._miss(state, stretched, lambda: f"{stretched!r} may broadcast a size that is not known")
+                continue
             yield from self._all([*zip(pattern.operands, operands), *steps], state)
 
     def _plain_subclass(self, pattern: p.OperatorPattern, op: NeuralNetOperator, state: _State) -> bool:
@@ -262,10 +275,45 @@ class Matcher:
             self._miss(state, value, lambda: f"{name} would be both {state.bindings[name]!r} and {value!r}")
 
     def _meets(self, guard: p.Guarded, value: Any, state: _State) -> bool:
-        problem = _unmet(guard, value)
+        try:
+            problem = _unmet(guard, value)
+        except Exception as error:
+            condition = f"the condition on {guard.inner!r} in {self.owner}"
+            raise RuleError(f"{condition} failed at {_describe(value)}: {type(error).__name__}: {error}") from error
         if problem:
             self._miss(state, value, lambda: f"{_describe(value)} {problem}")
         return not problem
+
+
+def _is_synonym(want: p.Pattern, op: NeuralNetOperator, key: str) -> bool:
+    """Whether the attribute is the canonical form of what the pattern says, as axis 3 may be of axis -1."""
+    if not isinstance(want, p.Literal) or type(want.value) not in (int, tuple, str) or key not in op.schema.defaults:
+        return False
+    if _same(want.value, getattr(op, key)):
+        return True
+    try:
+        return _same(getattr(op.replace(**{key: want.value}), key), getattr(op, key))
+    except (NomError, TypeError, ValueError, IndexError):
+        return False
+
+
+def _stretching_literal(
+    pattern: p.OperatorPattern, op: NeuralNetOperator, operands: Sequence[Tensor | None]
+) -> Tensor | None:
+    """A constant in a number's place that may give the result a size which only types could tell it has.
+
+    An unknown size agrees with any, so the engine would take `x` for `x * ones(3)` although `x` may have one element.
+    """
+    if not op.has(Trait.ELEMENTWISE):
+        return None
+    pairs = [(isinstance(want, p.Literal), tensor) for want, tensor in zip(pattern.operands, operands) if tensor]
+    shapes = [tensor.type.shape for is_literal, tensor in pairs if not is_literal]
+    for is_literal, tensor in pairs:
+        if is_literal and isinstance(tensor, Const) and tensor.rank:
+            for shape in shapes:
+                if shape is None or any(a is None and b != 1 for a, b in zip(shape[::-1], tensor.shape[::-1])):
+                    return tensor
+    return None
 
 
 def _unmet(guard: p.Guarded, value: Any) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -220,7 +221,11 @@ class OperatorPattern(Pattern):
         sizes = None if type.shape is None else [size if isinstance(size, int) else None for size in type.shape]
         return pattern.where(dtype=type.dtype, shape=sizes)  # type: ignore[no-any-return]
 
-    @property
+    @functools.cached_property
+    def has_literals(self) -> bool:
+        return any(isinstance(operand, Literal) for operand in self.operands)
+
+    @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """The attributes that the pattern omits, with the values that they must have."""
         omitted = {key: value for key, value in self.cls.schema.defaults.items() if key not in self.attributes}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from nom.errors import RuleError
-from nom.ir.graph import Graph
+from nom.ir.graph import CycleError, Graph
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
 from nom.ir.value import Const, Tensor, UnknownShape, Value, Variable
@@ -59,7 +59,7 @@ class Rule:
         return attrs.evolve(self, patterns=(self.patterns[0].where(condition), *self.patterns[1:]))
 
     def matcher(self) -> Matcher:
-        return Matcher(self.patterns, self.shared, self.quantized, self.fused)
+        return Matcher(self.patterns, self.shared, self.quantized, self.fused, owner=f"rule {self.name}")
 
     def propose(self, match: Match) -> tuple[list[Tensor], list[Tensor]]:
         """The values that the rule would replace and their detached replacements. Raises Declined if it will not."""
@@ -86,6 +86,12 @@ class Rule:
         for old, new in zip(olds, news):
             if old.type.merge(new.type) is None:
                 raise Declined(f"the replacement is {new.type}, but the match is {old.type}")
+        if len(match.roots) > 1 and (graph := match.root.graph):
+            try:
+                for old in olds:
+                    graph._check_acyclic(old.consumers, news, stop_at=[old])
+            except CycleError:
+                raise Declined("one root depends on another, so the replacement would make a cycle") from None
         return olds, news
 
     def matches(self, model: Graph | Module) -> list[Match]:
@@ -96,7 +102,7 @@ class Rule:
         matcher, seen = self.matcher(), set()
         for op in (op for graph in as_module(model).walk() for op in graph.operators):
             for match in matcher.matches(op):
-                if frozenset(match.roots) not in seen:
+                if frozenset(match.roots) not in seen and not match.is_dead:
                     with suppress(Declined):
                         self.propose(match)
                         seen.add(frozenset(match.roots))

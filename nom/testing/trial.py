@@ -10,8 +10,9 @@ import attrs
 import numpy as np
 
 from nom.errors import NomError, UnsupportedError
-from nom.ir.graph import Graph, detached_operators
+from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator
+from nom.ir.order import detached_operators
 from nom.ir.types import Array
 from nom.rewrite.passes import Rewrite
 from nom.rewrite.rule import Declined, Rule

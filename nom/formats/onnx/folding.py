@@ -10,10 +10,10 @@ from nom import ops
 from nom.errors import ModelError
 from nom.formats.onnx.limits import MAX_TABLE
 from nom.formats.onnx.tensors import check_shape
-from nom.ir.graph import _operands_first
 from nom.ir.interpreter import evaluate_operator, run_operators
 from nom.ir.kinds import Trait
 from nom.ir.operator import NO_ORIGIN, NeuralNetOperator, Origin
+from nom.ir.order import operands_first
 from nom.ir.types import Array
 from nom.ir.value import Const, Tensor
 
@@ -23,7 +23,7 @@ _SMALL = 1024
 def operators_behind(
     tensors: Iterable[Tensor], stop: Callable[[NeuralNetOperator], bool] = lambda op: False
 ) -> list[NeuralNetOperator]:
-    return _operands_first([tensor.producer for tensor in tensors if tensor.producer], stop)
+    return operands_first([tensor.producer for tensor in tensors if tensor.producer], stop)
 
 
 def settle(tensors: Sequence[Tensor], source: str, made: list[NeuralNetOperator]) -> list[Tensor]:

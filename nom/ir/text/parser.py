@@ -11,7 +11,7 @@ import numpy as np
 from nom import plugins
 from nom.errors import GraphError
 from nom.ir import control_flow, generic  # noqa: F401  (their kinds must be known by name)
-from nom.ir.graph import Graph
+from nom.ir.graph import Graph, without_collection
 from nom.ir.kinds import NNKind
 from nom.ir.module import Module, Signature
 from nom.ir.operator import NeuralNetOperator, Origin, as_tensor
@@ -23,6 +23,7 @@ from nom.ir.value import Annotation, Const, Tensor, Variable
 _SECTIONS = {"metadata": dict, "extras": dict, "notices": list}
 
 
+@without_collection()
 def parse(text: str) -> Graph | Module:
     """The graph that the text describes, or a Module if it holds more than one graph does.
 
