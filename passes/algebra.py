@@ -8,6 +8,8 @@ import numpy as np
 
 from nom import Array, Const, NeuralNetOperator, Replacement, Rewrite, Tensor, ops, require, rule
 
+from .rounding import away_from_steps
+
 
 @rule(lambda op, x: op.bind((x + 0) | (x - 0) | (x * 1) | (x / 1) | (x**1) | ops.And(x, True) | ops.Or(x, False)))
 def drop_neutral_operand(op: ops.Binary, x: Tensor) -> Replacement:
@@ -146,13 +148,15 @@ simplify_algebra = Rewrite(
     drop_double_negation,
     fold_constant_choice,
     shrink_uniform_constant,
-    merge_scales,
-    scale_numerator,
-    merge_shifts,
-    merge_affine,
-    simplify_power,
-    fuse_rsqrt,
-    divide_by_root,
+    *away_from_steps(
+        merge_scales,
+        scale_numerator,
+        merge_shifts,
+        merge_affine,
+        simplify_power,
+        fuse_rsqrt,
+        divide_by_root,
+    ),
     merge_clips,
     merge_reductions,
     reduce_before_transpose,

@@ -6,6 +6,8 @@ import numpy as np
 
 from nom import Const, NeuralNetOperator, NNLayout, Replacement, Rewrite, Tensor, ops, require, rule
 
+from .rounding import away_from_steps
+
 
 @rule(ops.Identity | ops.Stack | ops.Unstack | ops.Square | ops.SquaredDifference | ops.Swish)
 def expand_synonyms(op: NeuralNetOperator) -> Replacement | None:
@@ -106,7 +108,7 @@ canonicalize = Rewrite(
     clip_as_relu,
     bound_as_clip,
     subtract_as_add,
-    divide_as_multiply,
+    *away_from_steps(divide_as_multiply),
     matmul_as_fully_connected,
     gather_constant_indices,
     global_pool_as_reduction,

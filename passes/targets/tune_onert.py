@@ -8,6 +8,7 @@ from ..canonical import squeeze_as_reshape
 from ..fold import fold
 from ..layers import fuse_bias
 from ..movement import move_as_reshape, tidy
+from ..rounding import away_from_steps
 from . import tune_elementwise as elementwise
 from . import tune_images as images
 from . import tune_matrices as matrices
@@ -22,9 +23,9 @@ def tune_for_onert(options: TargetOptions) -> Pipeline:
         elementwise.gelu_by_sigmoid.where(elementwise.is_large),
         *[matrices.attention_by_head.where(matrices.is_large_attention)] * (options.threads > 1),
         elementwise.expand_slow_operator,
-        elementwise.divide_by_reciprocal.where(elementwise.is_large),
+        *away_from_steps(elementwise.divide_by_reciprocal.where(elementwise.is_large)),
         elementwise.softmax_at_rank_4.where(elementwise.is_large),
-        matrices.row_sum_as_fully_connected,
+        *away_from_steps(matrices.row_sum_as_fully_connected),
         images.reduction_as_pool,
         fuse_bias,
     ]

@@ -101,3 +101,18 @@ def test_the_profile_of_a_single_operator_is_not_lost_in_onerts_buffer(tmp_path)
     graph = graph_of("f32[256,1024]", ops.Exp)
     nom.save(graph, tmp_path / "exp.circle")
     assert profile_file(tmp_path / "exp.circle", nom.sample_inputs(graph), repeats=1)[0] > 0
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: ops.Floor(x / 41),
+        lambda x: ops.Cast(ops.Reshape(x / 47 + 1, (-1,)), "i32"),
+        lambda x: ops.Equal(x / ops.ReduceMax(x, (1,), True), 1),
+        lambda x: ops.Equal(ops.ReduceMean(x * 0 + 1, (1,)), 1),
+    ],
+)
+def test_no_rounding_is_changed_ahead_of_a_step(build, tmp_path):
+    checked_on_onert(
+        graph_of("f32[64,41]", build), tmp_path, {"x0": np.arange(64 * 41, dtype=np.float32).reshape(64, 41)}
+    )
