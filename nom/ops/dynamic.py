@@ -108,6 +108,7 @@ class Range(NeuralNetOperator):
 
     def infer(self) -> TensorType:
         dtype = common_dtype(self.inputs)
+        ensure(dtype.is_float or dtype.is_integer, "it takes numbers")
         ensure(all(operand.type.size in (1, None) for operand in self.inputs), "it takes scalars")
         if all(isinstance(operand, Const) for operand in self.inputs):
             return TensorType(dtype, [self._count(*(operand.value for operand in self.inputs))])  # type: ignore[attr-defined]
