@@ -138,8 +138,8 @@ def _worth_permuting(region: dict[NeuralNetOperator, Any], perm: Perm) -> set[Ne
         network.add_edge((number, "in"), (number, "out"), capacity=cost)
         for side in sides:
             network.add_edges_from([(side, (number, "in")), ((number, "out"), side)])
-    cost, (_, permuted) = nx.minimum_cut(network, _AS_IS, _PERMUTED, flow_func=nx.flow.boykov_kolmogorov)
-    return {op for op in region if op in permuted} if cost < now else set()
+    least, (_, permuted) = nx.minimum_cut(network, _AS_IS, _PERMUTED, flow_func=nx.flow.boykov_kolmogorov)
+    return {op for op in region if op in permuted} if least < now else set()
 
 
 def _permute(tensor: Tensor, perm: Perm) -> Tensor:

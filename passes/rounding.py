@@ -14,7 +14,7 @@ def _is_step(op: NeuralNetOperator) -> bool:
     return isinstance(op, _STEPS) or (isinstance(op, ops.Cast) and not op.to.is_float)
 
 
-def _tolerates_rounding(root: NeuralNetOperator) -> bool:
+def tolerates_rounding(root: NeuralNetOperator) -> bool:
     pending = deque([root])
     for _ in range(_FARTHEST):
         if not pending:
@@ -29,4 +29,4 @@ def _tolerates_rounding(root: NeuralNetOperator) -> bool:
 
 def away_from_steps(*rules: Rule) -> list[Rule]:
     """The rules, with the inexact ones kept from values that are about to be rounded or compared."""
-    return [each if each.exact else each.where(_tolerates_rounding) for each in rules]
+    return [each if each.exact else each.where(tolerates_rounding) for each in rules]

@@ -54,12 +54,11 @@ def run(
 
 def _describe(name: str, array: Array) -> list[str]:
     numeric = array.size and array.dtype.kind in "fiub"
-    summary = [f"{measure(array.astype(float)):.5g}" if numeric else "" for measure in _MEASURES]
+    summary = [
+        f"{getattr(array.astype(float), measure)():.5g}" if numeric else "" for measure in ("min", "mean", "max")
+    ]
     first = " ".join(f"{value:.5g}" if numeric else repr(value) for value in array.ravel()[:4].tolist())
     return [name, f"{array.dtype}{list(array.shape)}", *summary, first + " ..." * (array.size > 4)]
-
-
-_MEASURES = (lambda array: array.min(), lambda array: array.mean(), lambda array: array.max())
 
 
 def _print_profile(model: Path, arrays: list[Array], repeats: int, threads: int) -> None:

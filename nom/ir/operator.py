@@ -79,6 +79,11 @@ class NeuralNetOperator(Instruction, Typed):
     origin: Origin = attrs.field(init=False)
     if TYPE_CHECKING:
         type: _ResultType = attrs.field(default=None, kw_only=True)
+
+        # Over pattern variables a constructor gives a pattern, which has these.
+        def __or__(self, other: object) -> Any: ...
+        def shared(self) -> Any: ...
+        def where(self, predicate: Any = None, **conditions: Any) -> Any: ...
     else:
         type = _ResultType()
 

@@ -39,7 +39,7 @@ def depthwise_as_shifts(op: ops.DepthwiseConv) -> Replacement:
         terms = [(column if cuts_last else tap(op, column, 1, i)) * weight[i, j] for j, column in enumerate(columns)]
         row = functools.reduce(operator.add, terms)
         rows.append(tap(op, row, 1, i) if cuts_last else row)
-    return functools.reduce(operator.add, [*rows, *filter(None, [op.bias])])  # type: ignore[no-any-return]
+    return functools.reduce(operator.add, [*rows, *filter(None, [op.bias])])
 
 
 @rule(ops.Conv, exact=False)

@@ -103,6 +103,13 @@ def tap(op: ops.Windowed, image: Tensor | NeuralNetOperator, axis: int, place: i
     return ops.slice_axis(image, axis, start, start + (op.dim(axis) - 1) * stride + 1, stride)
 
 
+@rule(ops.ReduceMean, exact=False)
+def mean_as_sum(op: ops.ReduceMean) -> Replacement:
+    """Divide after summing. onert divides each term, so that its mean of ones need not be one."""
+    require(op.dtype == "f32" and op.axes, "it is not a mean of floats")
+    return ops.ReduceSum(op.x, op.axes, op.keepdims) / math.prod(map(op.x.dim, op.axes))
+
+
 @rule(ops.ReduceMean | ops.ReduceSum, exact=False)
 def row_sum_as_fully_connected(op: ops.ReduceMean | ops.ReduceSum) -> Replacement:
     """A sum or mean over the last axis as a product with a constant row, which is tens of times faster."""

@@ -8,7 +8,7 @@ from ..canonical import squeeze_as_reshape
 from ..fold import fold
 from ..layers import fuse_bias
 from ..movement import move_as_reshape, tidy
-from ..rounding import away_from_steps
+from ..rounding import away_from_steps, tolerates_rounding
 from . import tune_elementwise as elementwise
 from . import tune_images as images
 from . import tune_matrices as matrices
@@ -25,7 +25,8 @@ def tune_for_onert(options: TargetOptions) -> Pipeline:
         elementwise.expand_slow_operator,
         *away_from_steps(elementwise.divide_by_reciprocal.where(elementwise.is_large)),
         elementwise.softmax_at_rank_4.where(elementwise.is_large),
-        *away_from_steps(matrices.row_sum_as_fully_connected),
+        matrices.mean_as_sum.where(lambda op: not tolerates_rounding(op)),
+        matrices.row_sum_as_fully_connected,
         images.reduction_as_pool,
         fuse_bias,
     ]
