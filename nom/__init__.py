@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     )
     from nom.ir.verifier import verify
     from nom.optimizer import optimize
+    from nom.partitioning import Partition, partition
     from nom.plugins import register
     from nom.rewrite.explain import Explanation
     from nom.rewrite.matcher import Match
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from nom.rewrite.rule import Rule, require, rule
     from nom.rewrite.run import Run, notice
     from nom.rewrite.target import Target, TargetOptions, target
+    from nom.view.diff import Diff
+    from nom.view.picture import Picture
 
 _SUBMODULES = ("onert", "ops", "testing")
 _HOMES = {
@@ -70,6 +73,7 @@ _HOMES = {
     "nom.ir.value": "Annotation Const Data Instruction NeuralNetData Tensor TensorLike UnknownShape Value Variable",
     "nom.ir.verifier": "verify",
     "nom.optimizer": "optimize",
+    "nom.partitioning": "Partition partition",
     "nom.plugins": "register",
     "nom.rewrite.explain": "Explanation",
     "nom.rewrite.matcher": "Match",
@@ -78,6 +82,8 @@ _HOMES = {
     "nom.rewrite.rule": "Rule require rule",
     "nom.rewrite.run": "Run notice",
     "nom.rewrite.target": "Target TargetOptions target",
+    "nom.view.diff": "Diff",
+    "nom.view.picture": "Picture",
 }
 
 __all__ = [
@@ -90,6 +96,7 @@ __all__ = [
     "ControlFlowGraph",
     "DType",
     "Data",
+    "Diff",
     "ExecutionError",
     "Explanation",
     "Format",
@@ -112,7 +119,9 @@ __all__ = [
     "Operands",
     "OptionalOperand",
     "Origin",
+    "Partition",
     "Pass",
+    "Picture",
     "Pipeline",
     "Quantization",
     "Replacement",
@@ -152,6 +161,7 @@ __all__ = [
     "optimize",
     "optional",
     "parse",
+    "partition",
     "rebuild",
     "register",
     "require",

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from nom.cli import check, convert, optimize, passes, run
+from nom.cli import check, convert, diff, extract, optimize, passes, run, show
 from nom.cli.output import printable
 from nom.errors import NomError
 
@@ -22,6 +22,9 @@ for _command in (
     optimize.optimize,
     convert.convert,
     check.check,
+    show.show,
+    diff.diff,
+    extract.extract,
     run.run,
     passes.passes,
 ):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import sys
 import tempfile
@@ -45,6 +46,7 @@ def optimize(
     approximate: Annotated[bool, _flag("--approximate", "Allow forms that change values slightly.")] = False,
     exact: Annotated[bool, _flag("--exact", "Leave out optimisations that change rounding.")] = False,
     allow_custom: Annotated[bool, _flag("--allow-custom", "Write unknown operators as custom ones.")] = False,
+    expose_state: a.ExposeState = False,
     passes: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Run these instead of the target's optimisations.")
     ] = None,
@@ -54,19 +56,27 @@ def optimize(
     inputs: a.Inputs = None,
     stats: Annotated[bool, _flag("--stats", "Show hits and time for each pass and rule.")] = False,
     trace: Annotated[bool, _flag("--trace", "Print the graph after each change.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page on what each pass did, and the verification.")
+    ] = None,
 ) -> None:
     """Optimise a model for a runtime and write it."""
     started = time.perf_counter()
     import nom
     from nom.formats import check_writable_format, suffix_of
+    from nom.formats.files import atomic_write
     from nom.rewrite.registry import default_target
 
     extra = a.load_plugins(plugin)
     check_writable_format(output)
     if exact and approximate:
         raise ModelError("--exact and --approximate contradict each other")
+    if verify and expose_state:
+        raise ModelError("--verify needs the source's inputs and outputs, which --expose-state changes")
     if inputs and not verify:
         raise ModelError("--inputs is only used with --verify")
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise ModelError(f"--report writes a web page, so the name must end in .html, unlike {report.name}")
     if verify:
         _check_runtime(output)
     options: dict[str, Any] = {
@@ -76,12 +86,13 @@ def optimize(
         "exact": exact,
         "io_layout": io_layout and io_layout.value,
         "allow_custom": allow_custom,
+        "settings": {"expose_state": True} if expose_state else {},
         "passes": None if passes is None else a.parse_names(passes),
         "extra": extra if passes is None else (),
         "disable": a.parse_names(disable),
     }
-    verification = None
-    with progress() as show:
+    verification, culprit = None, ""
+    with progress() as show, atomic_write(report) if report else contextlib.nullcontext() as page:
         show(f"reading {model.name}")
         source, source_size = a.load_model(model, shape, keep_input), _size(model)
         given = a.load_arrays(inputs) if inputs else None
@@ -91,16 +102,29 @@ def optimize(
         if verification is None or verification.ok:
             show(f"writing {output.name}")
             nom.save(run.result, output)
+        else:
+            show("looking for the culprit")
+            culprit = _blame(source, options, given)
+        if page:
+            from nom.view.report import report as make_report
+
+            show("drawing the report")
+            arrow = " \N{RIGHTWARDS ARROW} "
+            sizes = [] if culprit else [("size", format_size(source_size) + arrow + format_size(_size(output)))]
+            heading = model.name + arrow + output.name
+            page.write(make_report(run, heading, options["target"], sizes, verification, culprit).encode())
     print_notices(run.notices)
     for change in run.changes:
         say(f"# after {change.name} {change.site}\n{change.after}")
     if stats:
         say(f"{run!r}\n")
     if verification and not verification.ok:
-        print(printable(f"{verification}\n{_blame(source, options, given)}\n{output} was not written"), file=sys.stderr)
+        print(printable(f"{verification}\n{culprit}\n{output} was not written"), file=sys.stderr)
         raise typer.Exit(1)
     _print_summary(run, source_size, _size(output))
     say(f"\nwrote {output} in {time.perf_counter() - started:.2f} s")
+    if report:
+        say(f"wrote {report}")
     if verification:
         say(verification)
 

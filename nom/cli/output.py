@@ -11,6 +11,10 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
 
 
+def _one_line(text: object) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def say(text: object) -> None:
     print(printable(text))
 
@@ -29,9 +33,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="right" if column in numbers else "left", overflow="fold")
+        table.add_column(Text(_one_line(title)), justify="right" if column in numbers else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(_one_line(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 

@@ -7,15 +7,19 @@ import gc
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import networkx
 
 from nom.errors import GraphError
 from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
 from nom.ir.order import has_effects, is_ordered, operands_first
+from nom.ir.shown import Shown
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike, Value, Variable
+
+if TYPE_CHECKING:
+    from nom.view.picture import Picture
 
 Op = TypeVar("Op", bound=NeuralNetOperator)
 
@@ -32,7 +36,7 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-class Graph:
+class Graph(Shown):
     """A bipartite graph of tensors and operators with named inputs and outputs.
 
     An edge from a tensor to an operator has the operand slot as its key; one from an operator, the result's place.
@@ -106,6 +110,15 @@ class Graph:
         while pending:
             yield (graph := pending.popleft())
             pending.extend(region for op in graph._members for region in op.regions)
+
+    def view(self, around: object = None, depth: int = 2, highlight: object = None) -> Picture:
+        """A picture of the graph, or of what lies up to `depth` operators upstream and downstream of `around`.
+
+        `around` and `highlight` take operators, tensors, their names, matches and subgraphs, singly or in a list.
+        """
+        from nom.view.picture import view
+
+        return view(self, around, depth, highlight)
 
     def __contains__(self, value: object) -> bool:
         return value in self._store

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from nom.ir.graph import Graph
+from nom.ir.shown import Shown
 
 
 @attrs.frozen
@@ -25,7 +26,7 @@ def _listed(graphs: Graph | Iterable[Graph]) -> list[Graph]:
 
 
 @attrs.define(eq=False, repr=False)
-class Module:
+class Module(Shown):
     """The graphs that can be called from outside, first the main one, and what the file held besides."""
 
     graphs: list[Graph] = attrs.field(converter=_listed)

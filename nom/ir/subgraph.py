@@ -8,10 +8,11 @@ from nom.errors import GraphError
 from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, Origin, Replacement, as_tensor, as_tensors
 from nom.ir.order import operands_first
+from nom.ir.shown import Shown
 from nom.ir.value import Const, Tensor, TensorLike, Variable
 
 
-class Subgraph:
+class Subgraph(Shown):
     """Some operators of a graph, in topological order, with the constants that they read.
 
     `inputs` and `outputs` follow the graph as it is edited, for as long as all the operators are in it.
@@ -35,6 +36,14 @@ class Subgraph:
                 members.append(tensor.producer)
                 pending += tensor.producer.inputs
         return cls(graph, members)
+
+    @classmethod
+    def _ordered(cls, graph: Graph, operators: Iterable[NeuralNetOperator]) -> Subgraph:
+        """From operators that are in topological order already, without a walk over the whole graph."""
+        subgraph = object.__new__(cls)
+        subgraph.graph, subgraph._members = graph, dict.fromkeys(operators)
+        subgraph.operators = tuple(subgraph._members)
+        return subgraph
 
     def __contains__(self, op: object) -> bool:
         return op in self._members

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import attrs
 import networkx as nx
 
 from nom.errors import GraphError
+from nom.ir.shown import Shown
 from nom.ir.types import Array
 from nom.onert.index import IOIndex, OperandIndex, OperationIndex, SubgraphIndex
 from nom.onert.operand import Operand
 from nom.onert.operations import Operation
+
+if TYPE_CHECKING:
+    from nom.view.picture import Picture
 
 
 @runtime_checkable
@@ -39,7 +43,7 @@ class IGraph(Protocol):
 
 
 @attrs.define(eq=False, repr=False)
-class Graph:
+class Graph(Shown):
     """Operands and operations by index, in the order of the file. Adding an operation records its def and uses."""
 
     name: str = "main"
@@ -119,6 +123,12 @@ class Graph:
 
         verify_graph(self)
 
+    def view(self, around: str | Sequence[str] | None = None, depth: int = 2) -> Picture:
+        """A picture of the graph, or of the part around the operands of these names."""
+        from nom.view.stand_in import stand_in
+
+        return stand_in(self).view(around, depth)
+
     def __repr__(self) -> str:
         inputs, outputs = ([self.operands[index].name for index in side] for side in (self.inputs, self.outputs))
         return f"<onert.Graph {self.name!r} {inputs} -> {outputs}, {len(self.operations)} operations>"
@@ -135,7 +145,7 @@ class SignatureDef:
 
 
 @attrs.define(eq=False, repr=False)
-class Model:
+class Model(Shown):
     """All that a Circle or TFLite file holds. `extras` keeps what nom has no model of, such as appended files."""
 
     subgraphs: list[Graph]

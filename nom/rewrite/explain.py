@@ -9,6 +9,7 @@ import attrs
 from nom.ir.graph import Graph
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator
+from nom.ir.shown import Shown
 from nom.rewrite.index import root_classes
 from nom.rewrite.matcher import Match
 from nom.rewrite.rule import Declined, Rule
@@ -28,7 +29,7 @@ class Miss:
 
 
 @attrs.frozen(repr=False)
-class Explanation:
+class Explanation(Shown):
     """`misses` has the nearest first."""
 
     rule: Rule

@@ -13,12 +13,13 @@ import numpy as np
 from nom.errors import NomError, RuleError
 from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator
+from nom.ir.shown import Shown
 from nom.ir.value import Const, Tensor, UnknownShape
 from nom.rewrite import pattern as p
 
 
-@attrs.frozen(eq=False)
-class Match:
+@attrs.frozen(eq=False, repr=False)
+class Match(Shown):
     """One way in which a pattern fits: its roots, all its operators, and its variables by name."""
 
     roots: tuple[NeuralNetOperator, ...]
@@ -37,6 +38,9 @@ class Match:
 
     def __getitem__(self, name: str) -> Any:
         return self.bindings[name]
+
+    def __repr__(self) -> str:
+        return f"<Match at {self.root!r}{''.join(f', {name}={value!r}' for name, value in self.bindings.items())}>"
 
 
 class _State(NamedTuple):

@@ -12,16 +12,17 @@ import numpy.typing as npt
 
 from nom.errors import ModelError, NomError, RuleError
 from nom.ir.module import as_module
+from nom.ir.shown import Shown
 from nom.rewrite.blame import NumericCheck
 from nom.rewrite.driver import Driver
 from nom.rewrite.index import RuleIndex
 from nom.rewrite.rule import ROUNDING, Rule
-from nom.rewrite.run import Context, M, Run, Statistics, current_context
+from nom.rewrite.run import Context, M, Recipe, Run, Statistics, current_context
 
 MAX_ROUNDS = 50
 
 
-class Pass:
+class Pass(Shown):
     """Calling a pass gives a Run, and leaves the model as it was."""
 
     name: str
@@ -62,7 +63,7 @@ class Pass:
             self._run(context)
         finally:
             current_context.reset(token)
-        return Run(model, result, context.passes, context.notices, context.changes)
+        return Run(model, result, context.passes, context.notices, context.changes, Recipe(self, exact, disabled))
 
     def walk(self) -> Iterator[Pass | Rule]:
         """This pass, and the passes and rules inside it."""

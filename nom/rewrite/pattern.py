@@ -12,12 +12,13 @@ from nom.errors import RuleError
 from nom.ir.fields import KEYWORDS, REQUIRED, Operands, OptionalOperand, plain
 from nom.ir.kinds import NNLayout
 from nom.ir.operator import NeuralNetOperator, Placeholder
+from nom.ir.shown import Shown
 from nom.ir.types import DType, TensorType
 from nom.ir.value import Value
 
 
 @attrs.frozen(eq=False, repr=False)
-class Pattern(Placeholder):
+class Pattern(Placeholder, Shown):
     """Stands for a tensor or an attribute. `a | b` matches either, and `p[i]` is one of several results."""
 
     def operator_pattern(self, cls: type[NeuralNetOperator], arguments: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from nom.errors import RuleError
 from nom.ir.graph import CycleError, Graph
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
+from nom.ir.shown import Shown
 from nom.ir.value import Const, Tensor, UnknownShape, Value, Variable
 from nom.rewrite import pattern as p
 from nom.rewrite.matcher import Match, Matcher, wants_operator
@@ -36,7 +37,7 @@ def require(condition: object, reason: str = "a condition does not hold") -> Non
 
 
 @attrs.frozen(eq=False, repr=False)
-class Rule:
+class Rule(Shown):
     """Made by `@rule`."""
 
     name: str

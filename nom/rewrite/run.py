@@ -13,13 +13,16 @@ from nom.errors import GraphError, RuleError
 from nom.ir.graph import Graph
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator
+from nom.ir.shown import Shown
 from nom.ir.value import Tensor
 from nom.ir.verifier import verify
 
 if TYPE_CHECKING:
     from nom.rewrite.blame import NumericCheck
     from nom.rewrite.matcher import Match
+    from nom.rewrite.passes import Pass
     from nom.rewrite.rule import Rule
+    from nom.view.diff import Diff
 
 M = TypeVar("M", Graph, Module)
 
@@ -49,8 +52,17 @@ class Change:
     after: Graph
 
 
+@attrs.frozen
+class Recipe:
+    """What it takes to repeat a run."""
+
+    pipeline: Pass
+    exact: bool
+    disabled: frozenset[str]
+
+
 @attrs.frozen(eq=False, repr=False)
-class Run(Generic[M]):
+class Run(Shown, Generic[M]):
     """`passes` is by name, in order of first use. `changes` is filled when the pipeline is called with `trace=True`."""
 
     source: M
@@ -58,6 +70,7 @@ class Run(Generic[M]):
     passes: dict[str, Statistics]
     notices: list[str]
     changes: list[Change]
+    _recipe: Recipe
 
     @property
     def hits(self) -> dict[str, int]:
@@ -72,6 +85,15 @@ class Run(Generic[M]):
     @property
     def seconds(self) -> float:
         return sum(statistics.seconds for statistics in self.passes.values())
+
+    def diff(self, what: Pass | Rule | str | None = None, limit: int = 3) -> Diff:
+        """Before and after: of the whole run, or of the first `limit` changes by one rule or pass.
+
+        For the latter the pipeline runs again on `source`, so no trace is needed.
+        """
+        from nom.view.replay import diff_run
+
+        return diff_run(self, what, limit)
 
     def __repr__(self) -> str:
         before, after = (sum(len(g.operators) for g in as_module(side).walk()) for side in (self.source, self.result))

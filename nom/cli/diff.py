@@ -1,0 +1,131 @@
+"""`nom diff`."""
+
+from __future__ import annotations
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nom.cli import arguments as a
+from nom.cli.output import print_table, say
+from nom.errors import ExecutionError, ModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from nom import Array, Graph, Module
+
+_MOST_LINES = 40
+
+
+class Aspect(str, enum.Enum):
+    structure = "structure"
+    values = "values"
+
+
+def diff(
+    first: Annotated[Path, typer.Argument(metavar="A", help="The model to compare against.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The other model, in any format.")],
+    only: Annotated[Aspect | None, typer.Option(case_sensitive=False, help="Compare one of the two.")] = None,
+    inputs: a.Inputs = None,
+    shape: a.Shapes = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="As a share of each output's largest magnitude.")] = 1e-4,
+    full: Annotated[bool, typer.Option("--full", help=f"List all operators that differ, not {_MOST_LINES}.")] = False,
+    plugin: a.Plugins = None,
+) -> None:
+    """Compare two models' structure and values. The status is 1 if either differs."""
+    if inputs and only is Aspect.structure:
+        raise ModelError("--inputs is not used with --only structure")
+    a.load_plugins(plugin)
+    old, new = a.load_model(first, shape), a.load_model(second, shape)
+    given = a.load_arrays(inputs) if inputs else None
+    differs = only is not Aspect.values and _structure_differs(old, new, full)
+    if only is not Aspect.structure:
+        try:
+            differs |= _values_differ((first, old.main), (second, new.main), given, tolerance)
+        except UnsupportedError as error:
+            if only:
+                raise
+            say(f"values: not compared, as {error}")
+    raise typer.Exit(int(differs))
+
+
+def _structure_differs(old: Module, new: Module, full: bool) -> bool:
+    from nom.view.diff import diff_models
+    from nom.view.summary import Summary
+
+    found = diff_models(old, new)
+    title, *lines = repr(found).splitlines()
+    say(f"structure: {'differs, ' * bool(found)}{title}")
+    before, after = (Summary.of(module.walk()).operators for module in (old, new))
+    rows = [
+        [kind, before[kind], after[kind]] for kind, _ in (before + after).most_common() if before[kind] != after[kind]
+    ]
+    if rows:
+        print_table(["", "A", "B"], rows, (1, 2))
+    for line in lines if full else lines[:_MOST_LINES]:
+        say(line)
+    if len(lines) > _MOST_LINES and not full:
+        say(f"  and {len(lines) - _MOST_LINES:,} more; --full lists them")
+    return bool(found)
+
+
+def _values_differ(
+    first: tuple[Path, Graph], second: tuple[Path, Graph], given: dict[str, Array] | None, tolerance: float
+) -> bool:
+    """Inputs and outputs are paired by name where both models have the same names, and otherwise by place."""
+    from nom.verification import compare, inputs_for
+
+    old, new = first[1], second[1]
+    # Samples for a model with fixed sizes also fit one that leaves them open.
+    old_is_open = not all(tensor.type.is_static for tensor in old.inputs)
+    lead, follower = (new, old) if old_is_open and given is None else (old, new)
+    arrays = inputs_for(lead, given)
+    order = _pairing([tensor.name for tensor in lead.inputs], [tensor.name for tensor in follower.inputs])
+    places = _pairing(list(new.output_names), list(old.output_names))
+    if order is None or places is None:
+        say(f"values: differ, as the models have different numbers of {'inputs' if order is None else 'outputs'}")
+        return True
+    try:
+        fed = {
+            lead: arrays,
+            follower: inputs_for(follower, {t.name: arrays[at] for t, at in zip(follower.inputs, order)}),
+        }
+    except ModelError as error:
+        say(f"values: differ, as the models take different inputs: {error}")
+        return True
+    (old_runner, expected), (new_runner, actual) = (
+        _outputs(path, graph, fed[graph]) for path, graph in (first, second)
+    )
+    results = [
+        compare(name, actual[at], wanted, tolerance) for name, at, wanted in zip(old.output_names, places, expected)
+    ]
+    agree = all(result.ok for result in results)
+    say(f"values: {'agree' if agree else 'differ'} (A on {old_runner}, B on {new_runner})")
+    for result in results:
+        say(f"  {result.name!r}: {result.problem or f'largest relative error {result.error:.1e}'}")
+    return not agree
+
+
+def _pairing(have: list[str], wanted: list[str]) -> list[int] | None:
+    if len(have) != len(wanted):
+        return None
+    places = {name: place for place, name in enumerate(have)}
+    by_name = len(places) == len(have) and set(places) == set(wanted)
+    return [places[name] for name in wanted] if by_name else list(range(len(have)))
+
+
+def _outputs(path: Path, graph: Graph, arrays: list[Array]) -> tuple[str, list[Array]]:
+    from nom.formats import suffix_of
+    from nom.runtimes import is_installed, run_file
+    from nom.verification import RUNTIMES, reference_outputs
+
+    try:
+        return reference_outputs(path, graph, arrays)
+    except UnsupportedError:
+        if RUNTIMES.get(suffix_of(path)) != "onert" or not is_installed("onert"):
+            raise
+        try:
+            return "onert", run_file(path, arrays).outputs
+        except ExecutionError as error:
+            raise UnsupportedError(f"neither nom nor onert can run {path.name}: {error}") from error

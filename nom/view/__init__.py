@@ -1,0 +1,1 @@
+"""Pictures, summaries and differences, for notebooks, the terminal and the report."""

@@ -1,0 +1,124 @@
+"""One self-contained page about a run. It has no scripts and asks for nothing from the network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from nom.ir.graph import Graph
+from nom.ir.module import Module
+from nom.ir.operator import NeuralNetOperator
+from nom.rewrite.run import Run
+from nom.view import labels, sections, style
+from nom.view.drawing import draw
+from nom.view.markup import Markup, details, join, lines, note, plural, table, tag
+from nom.view.replay import replay
+from nom.view.sections import code
+from nom.view.svg import framed
+
+if TYPE_CHECKING:
+    from nom.verification import Verification
+
+_MOST_DRAWN, _SOURCES_SHOWN = 600, 3
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+_CSS = Markup(f"""
+body.nom{{font-size:14px;max-width:76em;margin:0 auto;padding:1.5em 1.5em 4em}}
+h1{{font-size:22px;margin:0}}
+h2{{font-size:17px;margin:1.8em 0 .4em;padding-bottom:.2em;border-bottom:1px solid #8884}}
+nav a{{margin-right:1.2em}}
+a{{color:inherit;text-decoration-color:#8888;text-underline-offset:.2em}}
+svg a,svg a:hover{{text-decoration:none}}
+:target{{scroll-margin:4em}}
+tr:has(:target),summary:has(+:target){{background:{style.BLUE}22!important}}
+details>div{{margin-left:1.1em}}
+.verdict{{padding:.5em .9em;border-left:4px solid;border-radius:4px}}
+.passed{{border-color:{style.GREEN};background:{style.GREEN}1c}}
+.failed{{border-color:{style.RED};background:{style.RED}1c}}
+.unchecked{{border-color:{style.GREY};background:{style.GREY}1c}}
+""")
+
+
+def report(
+    run: Run[Module],
+    heading: str,
+    target: str,
+    facts: Sequence[tuple[str, str]] = (),
+    verification: Verification | None = None,
+    culprit: str = "",
+) -> str:
+    before, after = sections.summaries(run)
+    anchors = {op: f"op{at}" for at, op in enumerate(op for graph in run.result.walk() for op in graph.operators)}
+    examples, links = _examples(run)
+    chapters = {
+        "Verification": _verification(verification, culprit),
+        "Passes": tag("div.nom-row", sections.passes(run, links), sections.kinds_compared(before, after)),
+        "Rewrites": examples,
+        "Graphs": _graphs(run, anchors),
+        "Origins": [_origins(graph, anchors, links) for graph in run.result.walk() if graph.operators],
+    }
+    body = [
+        tag("h1", heading),
+        note(f"Optimised for {target} in {run.seconds:.2f} s"),
+        sections.totals_compared(before, after, *facts),
+        tag("nav", [tag("a", name, href=f"#{name.lower()}") for name in chapters]),
+        sections.notices([*run.source.notices, *run.notices]),
+        [[tag("h2", name, id=name.lower()), content] for name, content in chapters.items()],
+    ]
+    head = tag("head", _HEAD, tag("title", heading), tag("style", style.THEME, style.CSS, _CSS))
+    return f"<!doctype html>\n{tag('html', head, tag('body.nom', body), lang='en')}\n"
+
+
+def _verification(verification: Verification | None, culprit: str) -> Markup:
+    if verification is None:
+        return tag("p.verdict.unchecked", "Not verified. ", code("--verify"), " runs the result against the source.")
+    rows = [[code(each.name), f"{each.error:.1e}", each.problem or "agrees"] for each in verification.outputs]
+    where = f" on {verification.runtime} against {verification.reference}."
+    return join(
+        tag("p.verdict.passed", tag("b", "Verified"), where)
+        if verification.ok
+        else tag("p.verdict.failed", tag("b", "Failed"), where, " The model was not written."),
+        table(["output", "relative error", ""], rows, (1,)),
+        culprit and tag("pre", lines(culprit.splitlines())),
+    )
+
+
+def _examples(run: Run[Module]) -> tuple[Markup, dict[str, str]]:
+    """The first change by each rule, and the anchor of each."""
+    hits, purposes = run.hits, {part.name: part.purpose for part in run._recipe.pipeline.walk()}
+    steps = replay(run, set(hits), 1).steps if hits else []
+    links = {name: f"rule{at}" for at, (name, _) in enumerate(steps)}
+    entries = [
+        details(
+            [code(name), f" {plural(hits[name], 'change')} ", tag("span.nom-note", purposes.get(name))],
+            tag("div", sections.before_and_after(step), id=links[name]),
+        )
+        for name, step in steps
+    ]
+    return join(note("Open a rule to see its first change." if steps else "Nothing was rewritten."), entries), links
+
+
+def _graphs(run: Run[Module], anchors: Mapping[NeuralNetOperator, str]) -> Markup:
+    sides = []
+    for label, graph in (("source", run.source.main), ("result", run.result.main)):
+        count = len(graph.operators)
+        part = None if count <= _MOST_DRAWN else graph.operators[:_MOST_DRAWN]
+        remark = plural(count, "operator") if part is None else f"the first {_MOST_DRAWN} of {count:,} operators"
+        sides.append(tag("div", note(f"{label}, {remark}"), framed(draw(graph, part, links=anchors))))
+    return join(note("An operator of the result links to its origin."), tag("div.nom-pair", sides))
+
+
+def _origins(graph: Graph, anchors: Mapping[NeuralNetOperator, str], links: Mapping[str, str]) -> Markup:
+    rows = []
+    for place, op in enumerate(graph.operators):
+        sources = op.origin.sources
+        listed = code(", ".join(sources))
+        if len(sources) > _SOURCES_SHOWN:
+            listed = details(code(f"{sources[0]} and {len(sources) - 1:,} more"), listed)
+        rules = [[tag("a", code(rule), href=links.get(rule) and f"#{links[rule]}"), " "] for rule in op.origin.rules]
+        what = tag("span", code(labels.heading(op)), id=anchors[op], title=labels.one_line(op))
+        rows.append([place, what, code(", ".join(str(result.type) for result in op.results)), listed, rules])
+    header = ["", "operator", "result", "from the source's", "made by"]
+    return join(note(f"graph {graph.name}"), table(header, rows, (0,)))
