@@ -30,6 +30,9 @@ KeepInputs = Annotated[
 Inputs = Annotated[
     Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Arrays by input name, instead of seeded samples.")
 ]
+ExposeState = Annotated[
+    bool, typer.Option("--expose-state", help="For onert: make state that lasts between runs inputs and outputs.")
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE.py", help="Load rules, passes, targets and formats. Repeatable."),

@@ -6,7 +6,7 @@ The classes of the operations, such as `Conv2D`, are in `nom.onert.operations`.
 from nom.onert import operations
 from nom.onert.graph import Graph, IGraph, Model, SignatureDef
 from nom.onert.index import IOIndex, OperandIndex, OperationIndex, SubgraphIndex
-from nom.onert.lifting import lift
+from nom.onert.lifting import lift, lift_again
 from nom.onert.lowering import lower, lower_module
 from nom.onert.operand import Operand
 from nom.onert.operations import Builtin, Operation, OperationVisitor
@@ -27,6 +27,7 @@ __all__ = [
     "SubgraphIndex",
     "code_for",
     "lift",
+    "lift_again",
     "lower",
     "lower_module",
     "operations",

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import attrs
 import numpy as np
 
 from nom import ops
@@ -28,6 +29,13 @@ from nom.onert.table import ROWS_BY_CODE
 MAX_NESTING, MAX_BODIES = 32, 20_000
 _RAW_DTYPES = (DType.string, DType.resource, DType.variant, DType.opaque)
 _MISFITS = (NoFit, GraphError, LookupError, ValueError, ArithmeticError, TypeError)  # a file may hold anything
+# These kernels work on the stored integers, whatever the file says of the result's scale.
+_IGNORE_SCALES = {
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "REVERSE_V2", "SPLIT", "SPLIT_V"),
+    *("UNPACK", "GATHER", "GATHER_ND", "TILE", "BROADCAST_TO", "PAD", "PADV2", "MIRROR_PAD", "DEPTH_TO_SPACE"),
+    *("SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR"),
+    "RESIZE_NEAREST_NEIGHBOR",
+}
 
 
 def lift(model: Model | Graph) -> Module:
@@ -58,8 +66,12 @@ def _calls(operation: Operation) -> list[tuple[str, int]]:
 
 def operand_type(operand: Operand) -> TensorType:
     type = operand.type
-    meaningless = type.quantization and (not type.dtype.is_integer or not any(type.quantization.scale))
-    return type.with_dtype(type.dtype) if meaningless else type
+    quantization, shape = type.quantization, operand.shape
+    if quantization and (not type.dtype.is_integer or not any(quantization.scale)):
+        return type.with_dtype(type.dtype)
+    if quantization and quantization.per_channel and len(shape) == 1:  # some biases name their weight's axis
+        return type.with_dtype(type.dtype, attrs.evolve(quantization, axis=0))
+    return type
 
 
 class _Lifter:
@@ -166,13 +178,26 @@ def lift_operation(operation: Operation, call: Call) -> NeuralNetOperator | list
     """Detached typed operators for an operation, or None. Shapes are inferred, as the runtimes do."""
     if any(isinstance(value, Variable) or (isinstance(value, Const) and value.annotation) for value in call.inputs):
         return None
+    wanted = [(type.dtype, type.quantization) for type in call.results]
     for attempt in _attempts(operation, call):
         with suppress(*_MISFITS):
             made = attempt()
-            elements = [(each.dtype, each.quantization) for each in as_tensors(made)]
-            if elements == [(wanted.dtype, wanted.quantization) for wanted in call.results]:
-                return made if isinstance(made, NeuralNetOperator) else as_tensors(made)
+            results = as_tensors(made)
+            if [(each.dtype, each.quantization) for each in results] == wanted:
+                return made if isinstance(made, NeuralNetOperator) else results
+            if operation.code in _IGNORE_SCALES and [each.dtype for each in results] == [dtype for dtype, _ in wanted]:
+                return [ops.Reinterpret(x, type=type.with_shape(None)).result for x, type in zip(results, call.results)]
     return None
+
+
+def lift_again(op: ops.GenericOperator) -> NeuralNetOperator | list[Tensor] | None:
+    """Typed operators for a Circle operator that had none, if enough has since become known of its operands."""
+    kept = op.annotation.data if op.annotation else {}
+    if "code" not in kept or op.bodies:
+        return None
+    fields = {key: kept[key] for key in ("options", "version", "custom_code") if key in kept}
+    operation = Operation.create(kept["code"], [], [], **fields)
+    return lift_operation(operation, Call(list(op.operands), operation.options, [each.type for each in op.results]))
 
 
 def _attempts(operation: Operation, call: Call) -> Iterator[Any]:
@@ -183,16 +208,22 @@ def _attempts(operation: Operation, call: Call) -> Iterator[Any]:
 
         def by_row(row: Any = row) -> NeuralNetOperator:
             arguments = row.lift(call)
-            types = [wanted.with_shape(None) for wanted in call.results]
-            if row.cls is ops.Quantize:
-                types = [call.results[0].with_shape(call.tensor(0).type.shape)]
-            if row.cls is ops.FullyConnected and not call.options.get("keep_num_dims") and arguments["x"].rank != 2:
-                arguments["x"] = ops.Reshape(arguments["x"], (-1, arguments["weight"].dim(1)))
+            is_per_channel = any(wanted.quantization and wanted.quantization.per_channel for wanted in call.results)
+            is_inferred = code in _IGNORE_SCALES and not is_per_channel
+            types = None if is_inferred else [wanted.with_shape(None) for wanted in call.results]
+            if row.cls is ops.FullyConnected:
+                arguments["x"] = _rows(arguments["x"], arguments["weight"], call)
             return row.cls(**arguments, type=types, annotation=annotation)  # type: ignore[no-any-return]
 
         yield by_row
     if code in READERS:
         yield functools.partial(READERS[code], call)
+
+
+def _rows(x: Tensor, weight: Tensor, call: Call) -> Tensor:
+    """FULLY_CONNECTED cuts its input into rows as long as the weight's."""
+    is_matrix = x.rank == 2 and x.shape[1] == weight.shape[1]
+    return x if call.options.get("keep_num_dims") or is_matrix else ops.Reshape(x, (-1, weight.dim(1))).result
 
 
 def _generic(operation: Operation, call: Call, source: Graph) -> NeuralNetOperator:
@@ -207,7 +238,8 @@ def _generic(operation: Operation, call: Call, source: Graph) -> NeuralNetOperat
         "body_options": list(call.bodies),
         "extras": {key: value for key, value in operation.extras.items() if key == "custom_options_format"},
     }
+    # Old converters write no shape for a result that the runtime infers, which reads as a scalar.
+    is_doubtful = operation.code != "CUSTOM" and any(isinstance(x, Tensor) and x.type.shape for x in call.inputs)
+    types = [type.with_shape(None) if is_doubtful and type.shape == () else type for type in call.results]
     bodies = tuple(call.bodies.values())
-    return ops.GenericOperator(
-        call.inputs, bodies, name=operation.label, type=call.results, annotation=Annotation(data)
-    )
+    return ops.GenericOperator(call.inputs, bodies, name=operation.label, type=types, annotation=Annotation(data))

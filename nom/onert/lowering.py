@@ -163,12 +163,14 @@ class _Lowering:
         operand.is_variable = isinstance(tensor, Variable)
         if isinstance(tensor, Const):
             raw = tensor.annotation.data if tensor.annotation else {}
-            operand.data = raw["bytes"] if "bytes" in raw else tensor.value
+            operand.data = tensor.value if raw.get("bytes") is None else raw["bytes"]
             operand.extras = dict(raw.get("extras", {}))
         return index
 
     def _add(self, type: TensorType, name: str, port_name: str | None = None) -> OperandIndex:
-        if not port_name:  # onert crashes on unnamed inputs, and people look tensors up by name
+        if port_name is not None:
+            name = port_name
+        else:  # people look tensors up by name
             while not name or name in self._names:
                 name = f"{name or 't'}_{len(self.graph.operands)}"
             self._names.add(name)
@@ -176,4 +178,4 @@ class _Lowering:
         sizes = self.source.default_sizes
         shape = tuple(dim if isinstance(dim, int) else sizes.get(dim or "", 1) for dim in dims)
         signature = None if shape == dims else tuple(dim if isinstance(dim, int) else -1 for dim in dims)
-        return self.graph.add_operand(Operand(shape, type.dtype, port_name or name, type.quantization, signature))
+        return self.graph.add_operand(Operand(shape, type.dtype, name, type.quantization, signature))

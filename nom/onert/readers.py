@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nom import ops
+from nom.ir.kinds import NNLayout
 from nom.ir.operator import Replacement
 from nom.ir.value import Const, Tensor
 from nom.onert.codecs import ACTIVATIONS, Call, fit
@@ -132,3 +133,21 @@ def _one_hot(call: Call) -> Replacement:
 def _densify(call: Call) -> Tensor:
     fit(isinstance(call.tensor(0), Const))  # sparse constants are lifted dense
     return call.tensor(0)
+
+
+@reads("ROPE")
+def _rope(call: Call) -> Replacement:
+    fit(not call.options.get("mode"))  # the other mode pairs neighbours, not halves
+    return ops.RoPE(call.tensor(0), cos=call.tensor(2), sin=call.tensor(1))
+
+
+@reads("RMS_NORM")
+def _rms_norm(call: Call) -> Replacement:
+    return ops.RMSNorm(call.tensor(0), epsilon=call.options["epsilon"]) * call.tensor(1)  # one scale for all
+
+
+@reads("INSTANCE_NORM")
+def _instance_norm(call: Call) -> Replacement:
+    x, scale, bias = call.tensor(0), ops.reshape(call.tensor(1), (-1,)), ops.reshape(call.tensor(2), (-1,))
+    fit(x.rank == 4)
+    return _activated(ops.InstanceNorm(x, scale, bias, call.options["epsilon"], layout=NNLayout.NHWC), call)

@@ -87,6 +87,10 @@ def _lower_strided_slice(op: ops.Slice, call: Call) -> None:
         call.options[mask] = sum(1 << axis for axis, bounds in enumerate(ranges) if bounds[part] is None)
 
 
+def _lower_same_shape(op: ops.Reinterpret, call: Call) -> None:
+    call.inputs.append(int32(op.shape) if op.type.is_static else ops.Shape(op.x, DType.i32).result)
+
+
 def _never(call: Call, slot: int) -> dict[str, Any]:
     """For rows whose Circle operator can say more than nom's; `readers` lifts those."""
     raise NoFit
@@ -276,6 +280,7 @@ ROWS = [
     # Moving data
     Row("RESHAPE", ops.Reshape, "Reshape", "x", c.vector("new_shape"), c.derived("new_shape", lambda op: op.new_shape)),
     Row("RESHAPE", ops.DynamicReshape, None),
+    Row("RESHAPE", ops.Reinterpret, None, "x", Part((), _lower_same_shape, _never, slots=1)),
     Row(
         "SQUEEZE", ops.Squeeze, "Squeeze", c.option("axes", "squeeze_dims"), c.when(lambda op: op.axes), READ_ELSEWHERE
     ),

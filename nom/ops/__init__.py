@@ -92,7 +92,7 @@ from nom.ops.indexing import Gather, GatherElements, GatherND, Indexing, Scatter
 from nom.ops.linear import FullyConnected, MatMul
 from nom.ops.linear_quantization import DequantizeLinear, QuantizeLinear
 from nom.ops.normalization import BatchNorm, ChannelNorm, InstanceNorm, L2Norm, LastAxisNorm, LayerNorm, RMSNorm
-from nom.ops.quantization import Dequantize, Quantize
+from nom.ops.quantization import Dequantize, Quantize, Reinterpret
 from nom.ops.reduction import (
     AlongAxis,
     ArgMax,
@@ -247,6 +247,7 @@ __all__ = [
     "ReduceMin",
     "ReduceProd",
     "ReduceSum",
+    "Reinterpret",
     "Relu",
     "Reshape",
     "Resize",

@@ -14,6 +14,9 @@ class Quantize(NeuralNetOperator):
 
     x: Operand
 
+    def infer(self) -> TensorType:
+        return self.x.type
+
     def evaluate(self, x: Array) -> Array:
         return x
 
@@ -30,3 +33,18 @@ class Dequantize(NeuralNetOperator):
 
     def evaluate(self, x: Array) -> Array:
         return x
+
+
+@operator
+class Reinterpret(NeuralNetOperator):
+    """The same stored integers under the quantisation that `type=` gives, or under none."""
+
+    x: Operand
+
+    def infer(self) -> TensorType:
+        ensure(self.x.dtype.is_integer, "it takes integers")
+        return self.x.type.with_dtype(self.x.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        stored = self.x.quantization.quantize(x, self.x.dtype) if self.x.quantization else x
+        return self.quantization.dequantize(stored) if self.quantization else stored

@@ -15,6 +15,7 @@ from ..movement import merge_casts, tidy
 from . import legalize, legalize_images, legalize_indexing, legalize_math, legalize_ranks, legalize_types
 from .legality import Cause, mending
 from .onert_legality import MAX_RANK, judge
+from .onert_tflite import legalize_tflite
 
 _FLOAT_CAUSES = (Cause.MISSING, Cause.DTYPE, Cause.RANK, Cause.FORM)
 
@@ -106,6 +107,7 @@ _rules = Rewrite(
         legalize.expand_operator,
     ),
     *mending(judge, (Cause.DTYPE, Cause.RANK), legalize_indexing.dynamic_slice_as_gathers),
+    legalize_tflite,
     name="legalize",
     purpose="Rewrite what the runtime lacks or gets wrong.",
     essential=True,

@@ -10,7 +10,10 @@ from ..standard import front_end
 from .legality import refusal
 from .legalize_floats import compute_in_f32
 from .legalize_onert import copy_read_outputs, legalize_for_onert
+from .onert_empty import broadcast_before_empty
 from .onert_legality import judge
+from .onert_tflite import adapt_tflite
+from .tflite_custom import admit_custom
 from .tune_onert import tune_for_onert
 
 
@@ -19,11 +22,14 @@ def onert(options: TargetOptions) -> Pipeline:
     """Inference on onert's cpu backend."""
     tune, finish = ([tune_for_onert(options)], [fuse_activation, cse]) if options.passes is None else ([], [])
     return Pipeline(
+        adapt_tflite(options),
         compute_in_f32,
         front_end(options),
         *tune,
         legalize_for_onert,
         *finish,
+        broadcast_before_empty,
+        *[admit_custom] * options.allow_custom,
         copy_read_outputs,
         refusal("onert", judge),
     )

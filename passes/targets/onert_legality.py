@@ -10,6 +10,8 @@ import attrs
 from nom import Const, DType, NeuralNetOperator, Tensor, onert, ops
 
 from .legality import Cause, Problem
+from .onert_generic import judge_generic
+from .onert_quantized import judge_quantized
 
 MAX_RANK = 6
 
@@ -135,10 +137,9 @@ def judge(op: NeuralNetOperator) -> Problem | None:
     """Why onert cannot be trusted with the operator, or None if it can."""
     code = onert.code_for(op)
     if isinstance(op, ops.GenericOperator):
-        notes = op.annotation.data if op.annotation else {}
-        return Problem(Cause.MISSING, notes.get("reason") or "nom has no rule for it")
+        return judge_generic(op)
     if op.is_quantized:
-        return Problem(Cause.QUANTIZED, "it is quantised")
+        return judge_quantized(op)
     if code not in KERNELS:
         return Problem(Cause.MISSING, f"onert has no working {code}" if code else "Circle has no operator of this form")
     kernel, tensors = KERNELS[code], [*op.inputs, *op.results]
