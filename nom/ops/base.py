@@ -45,6 +45,11 @@ def check_activation(activation: Activation) -> None:
         ensure(activation in ACTIVATION_BOUNDS, f"the activation is one of {list(ACTIVATION_BOUNDS)}")
 
 
+def all_ones(dtype: DType) -> int:
+    """The integer with every bit set."""
+    return -1 if dtype.value[0] == "i" else (1 << int(dtype.value[1:])) - 1
+
+
 def clamp(x: Array, low: float, high: float) -> Array:
     if x.dtype.kind in "iu":
         limits = np.iinfo(x.dtype)

@@ -15,7 +15,7 @@ from nom.ir.kinds import NNLayout, Trait
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.types import Array, DType, TensorType
 from nom.ir.value import Tensor
-from nom.ops.base import Activation, activate, check_activation, common_dtype, ensure, real_dtype
+from nom.ops.base import Activation, activate, all_ones, check_activation, common_dtype, ensure, real_dtype
 
 FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
 INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
@@ -262,7 +262,7 @@ class BitwiseNot(Unary):
     dtypes = INTEGERS
 
     def expand(self) -> Replacement:
-        return -1 - self.x
+        return all_ones(self.x.dtype) - self.x
 
 
 @operator

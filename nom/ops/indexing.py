@@ -97,6 +97,13 @@ class ScatterND(Indexing):
         self._check_indices()
         common_dtype([self.x, self.updates])
         ensure(self.reduction is None or self.reduction in _COMBINERS, f"there is no reduction {self.reduction!r}")
+        x, indices, updates = (operand.type.shape for operand in self.inputs)
+        ensure(indices != (), "the indices need an axis for the coordinates")
+        if x is not None and indices and updates is not None and isinstance(used := indices[-1], int):
+            expected = (*indices[:-1], *x[used:])
+            ensure(used <= len(x) and len(updates) == len(expected), "the updates do not fit the indices")
+            for pair in zip(updates, expected):
+                dims.unify(*pair)
         return self.x.type
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -119,6 +126,7 @@ class TopK(NeuralNetOperator):
     k: int
 
     def infer(self) -> list[TensorType]:
+        ensure(self.x.dtype.is_float or self.x.dtype.is_integer, f"it is not defined on {self.x.dtype}")
         ensure(self.x.rank, "it needs an axis")
         size = self.x.shape[-1]
         ensure(self.k >= 0 and (not isinstance(size, int) or self.k <= size), f"it cannot take {self.k} elements")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from nom.ir import dims
 from nom.ir.fields import Operand, operator
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.types import Array, DType, TensorType
-from nom.ops.base import ensure, ensure_float, real_dtype, widen
+from nom.ops.base import all_ones, ensure, ensure_float, real_dtype, widen
 from nom.ops.elementwise import BOOLS, NUMBERS, Exp, Log, Not
 
 
@@ -42,7 +43,8 @@ def _reduced(type: TensorType, axes: tuple[int, ...], keepdims: bool) -> TensorT
 
 
 def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
-    return x.sum(axis, keepdims=keepdims) / np.prod([x.shape[each] for each in axis])
+    total, count = x.sum(axis, keepdims=keepdims), math.prod(x.shape[each] for each in axis)
+    return (total - np.fmod(total, count)) // count if x.dtype.kind in "iu" else total / count
 
 
 def _max(x: Array, **where: Any) -> Any:
@@ -79,7 +81,8 @@ class ReduceMin(Reduce):
 
     def expand(self) -> Replacement:
         if self.x.dtype.is_integer:  # negating the lowest integer overflows; -1 - x does not
-            return -1 - ReduceMax(-1 - self.x, self.axes, self.keepdims)
+            ones = all_ones(self.x.dtype)
+            return ones - ReduceMax(ones - self.x, self.axes, self.keepdims)
         return -ReduceMax(-self.x, self.axes, self.keepdims)
 
 
@@ -175,6 +178,10 @@ class LogSoftmax(AlongAxis):
 class CumSum(AlongAxis):
     exclusive: bool = False
     reverse: bool = False
+
+    def infer(self) -> TensorType:
+        ensure(real_dtype(self.x) in NUMBERS, f"it is not defined on {self.x.dtype}")
+        return AlongAxis.infer(self)
 
     def evaluate(self, x: Array) -> Any:
         along = np.moveaxis(widen(x), self.axis, 0)[:: -1 if self.reverse else 1]

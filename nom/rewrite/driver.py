@@ -18,6 +18,10 @@ _EARLY_GENERATIONS = 4  # what these add is taken as honest growth, such as an u
 _FEW_READERS = 3
 
 
+class NeverSettles(RuleError):
+    """Rules that go on firing."""
+
+
 class Driver:
     """Sweeps the graph in order. After a rewrite it first revisits the neighbourhood, so cost follows the matches."""
 
@@ -92,7 +96,7 @@ class Driver:
         self._recent.append(rule.name)
         context.after_change(rule.name, graph, match.root)
         if generation > 100 + 3 * self._size or self.hits > 1000 + 100 * self._size:
-            raise RuleError(
+            raise NeverSettles(
                 f"these rules never settle: {', '.join(Counter(self._recent))} "
                 f"(stopped after {self.hits} rewrites, the last at {match.root!r})"
             )

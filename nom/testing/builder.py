@@ -29,6 +29,7 @@ from nom.testing.site import Site, Wish
 _MOST_ELEMENTS = 300_000
 _MOST_NEIGHBOURS = 3
 _WEIGHTS = {DType.f32: 8, DType.i32: 2, DType.i64: 1, DType.bool: 1, DType.u8: 1, DType.i8: 1}
+_STORAGE = (DType.i4, DType.i16, DType.i32)
 _NEIGHBOURS = (ops.Neg, ops.Relu, ops.Add, ops.Mul, ops.Transpose, ops.Reshape)
 
 
@@ -54,16 +55,23 @@ class Builder:
         self._neighbours = 0
         # Axes that are mixed up only show when their sizes agree: otherwise the engine declines the rewrite.
         self._common_size = dice.pick((0, 2, 0, 3, 0, 0, 2, 4))
+        if dice.one_in(20):
+            self._common_size = self._named_size(dice.part("size"))
         self._all_constant = dice.one_in(12)
-        self.is_quantized = scope.quantized and dice.one_in(3)
+        self.is_quantized = scope.quantized and dice.part("quantized").one_in(3)
 
     def size(self, dice: Dice) -> int:
         size = dice.pick((1, 2, 3, 4, 2, 3, 1, 5, 6, 4, 2, 8, 0))
-        named = [int(number) for number in self.scope.hints.numbers if 2 <= number <= 512]
-        return self._common_size or size or (dice.pick(named or [7]) + dice.pick((0, 1, 0, 4)))
+        return self._common_size or size or self._named_size(dice)
+
+    def _named_size(self, dice: Dice) -> int:
+        """At or just past a threshold in the rule's code. A large one is likely a count of elements."""
+        named = [int(number) for number in self.scope.hints.numbers if 2 <= number <= _MOST_ELEMENTS]
+        size = dice.pick(named or [7])
+        return (size if size <= 512 else math.isqrt(size)) + dice.pick((0, 1, 0, 4))
 
     def shape(self, wished: Sequence[int | None] | None, dice: Dice) -> tuple[int, ...]:
-        sizes = [None] * dice.pick((0, 1, 2, 2, 3, 4, 1, 2, 3, 4, 4, 5)) if wished is None else wished
+        sizes = [None] * dice.pick((0, 1, 2, 2, 3, 4, 1, 2, 3, 4, 4, 5, 3, 5, 6)) if wished is None else wished
         shape = tuple(self.size(dice.part(axis)) if size is None else size for axis, size in enumerate(sizes))
         if math.prod(shape) > _MOST_ELEMENTS or min(shape, default=0) < 0:
             raise Unbuildable("a tensor is too large or too small")
@@ -78,6 +86,13 @@ class Builder:
         if channels > 1:
             return Quantization(scale / np.arange(1, channels + 1), (0,) * channels, axis)
         return Quantization(scale, dice.pick((0, 3, -5)) + 128 * (dtype is DType.u8))
+
+    def quantized(self, type: TensorType, dice: Dice, channel_axis: int | None = None) -> TensorType:
+        named = [dtype for dtype in _STORAGE if dtype.value in self.scope.hints.words]
+        dtype = dice.pick((DType.i8, DType.u8, DType.i8, *named))
+        per_channel = channel_axis is not None and type.shape and dice.one_in(2)
+        channels: Any = type.shape[channel_axis] if per_channel else 1  # type: ignore[index]
+        return type.with_dtype(dtype, self.quantization(dtype, dice, channels, channel_axis or 0))
 
     def tensor(self, pattern: p.Pattern, wish: Wish, dice: Dice) -> Tensor | None:
         """A tensor that the pattern matches, as near to the wish as the pattern allows. None is an absent operand."""
@@ -172,6 +187,9 @@ class Builder:
         is_free = wish.bounds == data.ANYWHERE and not wish.quantized
         if source == "operator" and is_free and self._neighbours < _MOST_NEIGHBOURS:
             return self.neighbour(wish, dice.part("producer")).results[0]
+        if source == "operator" and wish.quantized and self._neighbours < _MOST_NEIGHBOURS:
+            self._neighbours += 1
+            return self.any_of([ops.Quantize], wish, dice.part("producer")).results[0]
         if source == "again" and is_free and (earlier := [leaf for leaf in self.leaves if wish.admits(leaf.type)]):
             return dice.pick(earlier)
         type, name = self._type(wish, source, dice), variable.name or wish.name
@@ -190,13 +208,10 @@ class Builder:
         dtype, shape = self.dtype(wish.dtypes, dice.part("dtype")), self.shape(wish.shape, dice.part("shape"))
         dice = dice.part("type")
         layout = wish.layout or (NNLayout.NCHW if len(shape) == 4 and source == "input" and dice.one_in(8) else None)
-        quantization = None
+        type = TensorType(dtype, shape, layout or NNLayout.Undefined)
         if wish.quantized or (self.is_quantized and dtype is DType.f32 and not dice.one_in(4)):
-            dtype = dice.pick((DType.i8, DType.u8))
-            per_channel = wish.channel_axis is not None and source == "constant" and dice.one_in(2)
-            axis = wish.channel_axis or 0
-            quantization = self.quantization(dtype, dice, shape[axis] if per_channel else 1, axis)
-        return TensorType(dtype, shape, layout or NNLayout.Undefined, quantization)
+            return self.quantized(type, dice, wish.channel_axis)
+        return type
 
 
 @functools.cache

@@ -32,7 +32,7 @@ except ImportError as error:
     raise NomError("nom.testing needs hypothesis: pip install hypothesis") from error
 
 _USUAL_DTYPES = ("f32", "i32", "i64", "bool", "i8", "u8")
-_TRIES_PER_EXAMPLE = 12
+_TRIES_PER_EXAMPLE, _PATIENCE = 12, 6000
 
 
 def check_rule(
@@ -45,7 +45,8 @@ def check_rule(
 ) -> None:
     """Raise AssertionError, with the smallest graph found, if the rule changes a value, raises or never settles.
 
-    A rule that never fires fails too. The graphs come from its pattern and from its `examples`.
+    A rule that never fires fails too; one that rewrites only GenericOperators is checked for all but its values, with a
+    warning. The graphs come from its pattern and from its `examples`.
 
     max_examples: how many graphs on which the rule fires to compare, each on about ten sets of inputs.
     dtypes: those of the inputs and constants. By default f32, i32, i64, bool, i8, u8 and any that the rule names.
@@ -60,7 +61,10 @@ def check_rule(
         failure = check.examples() or check.drawn_graphs() or check.guided_graphs()
     if failure:
         raise AssertionError(f"rule {rule.name} is wrong: {failure}")
-    if not check.compared:
+    if check.opaque and not check.compared:
+        unchecked = f"rule {rule.name} fires and leaves valid graphs, but a GenericOperator has no values to compare"
+        warnings.warn(unchecked, stacklevel=2)
+    elif not check.compared:
         raise AssertionError(check.why_unchecked())
 
 
@@ -77,7 +81,7 @@ class _Check:
         named = [dtype for dtype in NUMBERS if dtype.value in hints.words]
         allowed = [*_USUAL_DTYPES, *named] if dtypes is None else [dtypes] if isinstance(dtypes, str) else dtypes
         self.scope = Scope(frozenset(map(DType.of, allowed)), hints, rule.fused, rule.quantized)
-        self.tried = self.fired = self.compared = 0
+        self.tried = self.fired = self.compared = self.opaque = 0
         self._notes: dict[int, Counter[str]] = {}
 
     def examples(self) -> Failure | None:
@@ -104,11 +108,14 @@ class _Check:
         return failure and shrink(self._attempt, choices, failure)
 
     def guided_graphs(self) -> Failure | None:
+        idle = 0
         for choices, outcome in explore(self._attempt, self.seed):
             if outcome.failure:
                 return shrink(self._attempt, choices, outcome.failure)
-            patience = _TRIES_PER_EXAMPLE * (self.budget if self.compared else max(self.budget, 400))
-            if self.compared >= self.budget or self.tried >= patience:
+            # Patience is counted from the first hit, so that a rule which is hard to hit still gets its share.
+            hits = self.compared + self.opaque
+            idle = idle if hits else self.tried
+            if hits >= self.budget or self.tried - idle >= _TRIES_PER_EXAMPLE * self.budget or idle >= _PATIENCE:
                 break
         return None
 
@@ -172,6 +179,6 @@ class _Check:
     def _try(self, case: Case) -> Outcome:
         outcome = try_rule(self.rule, case, self.non_finite)
         self.tried, self.fired = self.tried + 1, self.fired + outcome.fired
-        self.compared += outcome.compared
+        self.compared, self.opaque = self.compared + outcome.compared, self.opaque + outcome.opaque
         self._notes.setdefault(1 + (outcome.path is not None) + outcome.fired, Counter())[outcome.note] += 1
         return outcome

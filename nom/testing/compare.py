@@ -87,7 +87,8 @@ def _check_defined(op: NeuralNetOperator, operands: Sequence[Array | None], resu
         if op.x.dtype.is_float and not (np.trunc(real[0]) == result).all():
             raise Undefined("it casts a float that the integer cannot hold")
     elif result.dtype.kind in "iu" and (result.itemsize >= 4 or isinstance(op, (*_NEGATIONS, ops.Pow))):
-        unwrapped, limits = np.asarray(op.evaluate(*real)), np.iinfo(result.dtype)
+        unwrapped = real[0].sum(op.axes) if isinstance(op, ops.ReduceMean) else np.asarray(op.evaluate(*real))
+        limits = np.iinfo(result.dtype)
         if not ((unwrapped >= limits.min) & (unwrapped < limits.max + 1.0)).all():
             raise Undefined("an integer overflows")
 

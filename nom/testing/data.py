@@ -52,7 +52,8 @@ def _spread(rng: np.random.Generator, shape: tuple[int, ...], type: TensorType, 
     if math.isfinite(bounds[1]):
         return np.asarray(rng.uniform(bounds[0] - 0.49, bounds[1] + 0.49, shape))
     if type.quantization:
-        return np.asarray(rng.uniform(-127, 255 if type.dtype is DType.u8 else 127, shape))
+        reach = 2 ** (min(int(type.dtype.value[1:]), 16) - (type.dtype.value[0] == "i"))
+        return np.asarray(rng.uniform(-reach, reach, shape))
     values = rng.uniform(-size, size, shape)
     if type.dtype.is_float:
         return np.asarray(values)
@@ -63,7 +64,7 @@ def _spread(rng: np.random.Generator, shape: tuple[int, ...], type: TensorType, 
 
 def constant(dice: Dice, type: TensorType, bounds: Bounds, numbers: Sequence[float]) -> Array:
     shape: tuple[int, ...] = type.shape  # type: ignore[assignment]
-    usable = [number for number in numbers if abs(number) <= _LARGEST or not type.dtype.is_float]
+    usable = [number for number in numbers if _is_tame(number) or not type.dtype.is_float]
     style = dice.pick(("same", "counting", "same", "named", "whole", "any", "any", "positive", "nearly", "scaled"))
     if style == "counting":
         start = dice.below(3)
@@ -122,5 +123,11 @@ def _edges(graph: Graph) -> Array:
     """Where comparisons tip over and roundings tie: zero, halves, and the graph's own numbers."""
     numbers = [0.0, 0.5, 1.0, 1.5, 2.5]
     numbers += [float(c.value.flat[0]) for c in graph.constants if c.type.size and c.value.dtype.kind in "fi"]
-    numbers += [value for op in graph.operators for value in op.attributes.values() if isinstance(value, float)]
-    return np.array([sign * number + 0.0 for number in numbers if abs(number) <= _LARGEST for sign in (1, -1)])
+    attributes = [value for op in graph.operators for value in op.attributes.values() if isinstance(value, float)]
+    numbers += filter(math.isfinite, attributes)
+    return np.array([sign * number + 0.0 for number in filter(_is_tame, numbers) for sign in (1, -1)])
+
+
+def _is_tame(number: float) -> bool:
+    """Huge numbers overflow under any rearrangement. An infinity is only ever there because the rule names it."""
+    return abs(number) <= _LARGEST or math.isinf(number)

@@ -32,6 +32,7 @@ class Hints:
         seen: set[int] = set()
         found = [item for function in (rule.function, *guards) for item in _mentions(function, _CALL_DEPTH, seen)]
         words = sorted({item.value if isinstance(item, DType) else item for item in found if isinstance(item, str)})
+        found += [math.inf, -math.inf] * ("inf" in words)
         classes = [NNKind.registered[word].operator_class for word in words if word in NNKind.registered]
         classes += [item for item in found if isinstance(item, type) and issubclass(item, NeuralNetOperator)]
         return Hints(

@@ -10,10 +10,13 @@ import attrs
 import numpy as np
 
 from nom.errors import NomError, UnsupportedError
+from nom.ir.generic import GenericOperator
 from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator
-from nom.ir.order import detached_operators
+from nom.ir.order import detached_operators, operands_first
 from nom.ir.types import Array
+from nom.ir.value import Const
+from nom.rewrite.driver import NeverSettles
 from nom.rewrite.passes import Rewrite
 from nom.rewrite.rule import Declined, Rule
 from nom.testing.compare import Undefined, difference
@@ -45,6 +48,7 @@ class Outcome:
     note: str = ""  # why nothing was compared
     fired: bool = False
     compared: bool = False
+    opaque: bool = False  # it rewrote an operator that nom cannot evaluate
     failure: Failure | None = None
 
 
@@ -69,10 +73,17 @@ def try_rule(rule: Rule, case: Case, non_finite: bool) -> Outcome:
             return outcome
         run = Rewrite(rule)(case.graph, check="structure")
     except NomError as error:
+        # x + (a + b) has the form (x + a) + b if x is a constant too, but a pipeline would have folded that.
+        if isinstance(error, NeverSettles) and case.graph.constants and _is_foldable(roots):
+            return Outcome(note=str(error))
         return Outcome(fired=True, failure=Failure(str(error), case.graph))
     if not run.hits:
         return Outcome(outcome.path, "nothing reads what it matches, or the rewrite would make a cycle")
     return _compare(rule, case, run.result, non_finite, attrs.evolve(outcome, fired=True), roots)
+
+
+def _is_foldable(roots: list[NeuralNetOperator]) -> bool:
+    return any(all(isinstance(operand, Const) for operand in op.inputs) for op in operands_first(roots))
 
 
 def _place_of(declined: Declined) -> Hashable:
@@ -86,6 +97,8 @@ def _compare(
     before, compared, note = case.graph, False, ""
     if before.output_names != after.output_names:
         return attrs.evolve(outcome, failure=Failure("it changes the graph's outputs", before, after))
+    if any(isinstance(root, GenericOperator) for root in roots):
+        return attrs.evolve(outcome, opaque=True)
     for inputs in samples(case, non_finite):
         try:
             problem = difference(before, after, inputs, rule.tolerance, roots)

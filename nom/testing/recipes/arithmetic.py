@@ -7,7 +7,7 @@ import math
 from nom import ops
 from nom.ir import dims
 from nom.ir.kinds import NNLayout
-from nom.ir.types import DType, TensorType
+from nom.ir.types import DType
 from nom.ops.elementwise import BOOLS, FLOATS, NUMBERS
 from nom.testing import data
 from nom.testing.recipes.base import any_axis, broadcastable, rank_for, recipe, some_axes, with_axis
@@ -49,15 +49,16 @@ def _cast(site: Site) -> None:
 
 @recipe(ops.Quantize)
 def _quantize(site: Site) -> None:
-    x = site.operand("x", Wish(frozenset({DType.f32}), site.wish.shape))
-    dtype = site.dice.pick((DType.i8, DType.u8))
-    site.arguments["type"] = TensorType(dtype, x.shape, quantization=site.builder.quantization(dtype, site.dice))
+    is_stored = site.builder.scope.quantized and site.dice.one_in(2)
+    x = site.operand("x", Wish(frozenset({DType.f32}), site.wish.shape, quantized=is_stored))
+    site.arguments["type"] = site.builder.quantized(x.type, site.dice)
 
 
 @recipe(ops.Dequantize)
 def _dequantize(site: Site) -> None:
     is_half = not site.builder.scope.quantized or site.dice.one_in(5)
-    site.operand("x", Wish(frozenset({DType.f16 if is_half else DType.f32}), site.wish.shape, quantized=not is_half))
+    dtypes = frozenset({DType.f16 if is_half else DType.f32})
+    site.operand("x", Wish(dtypes, site.wish.shape, quantized=not is_half, channel_axis=0))
 
 
 @recipe(ops.QuantizeLinear, ops.DequantizeLinear)
@@ -70,6 +71,14 @@ def _linear_quantization(site: Site) -> None:
     site.operand("zero_point", parameter._replace(shape=(), value=site.dice.pick((0, 3, 100))))
     if is_real:
         site.attribute("to", lambda dice: dice.pick([dtype for dtype in stored if dtype in site.wish.dtypes] or stored))
+
+
+@recipe(ops.Reinterpret)
+def _reinterpret(site: Site) -> None:
+    is_quantized = site.builder.scope.quantized and site.dice.one_in(2)
+    x = site.operand("x", Wish(frozenset({DType.i8, DType.u8}), site.wish.shape, quantized=is_quantized))
+    if site.builder.scope.quantized and site.dice.below(3):
+        site.arguments["type"] = x.type.with_dtype(x.dtype, site.builder.quantization(x.dtype, site.dice))
 
 
 @recipe(ops.MatMul)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nom import ops
 from nom.ir.control_flow import If, While
+from nom.ir.generic import GenericOperator
 from nom.ir.graph import Graph
 from nom.ir.types import DType
 from nom.ir.value import Tensor
@@ -19,7 +20,8 @@ _INDICES = frozenset({DType.i32, DType.i64})
 
 def _indices(site: Site, shape: Sequence[int | None], rows: int, wraps: bool = True) -> Tensor:
     lowest = -rows if wraps and site.dice.one_in(2) else 0
-    return site.operand("indices", Wish(_INDICES, tuple(shape), (lowest, rows - 1), parameter=site.dice.one_in(2)))
+    dtypes = frozenset({DType.i16}) if site.dice.one_in(12) else _INDICES
+    return site.operand("indices", Wish(dtypes, tuple(shape), (lowest, rows - 1), parameter=site.dice.one_in(2)))
 
 
 def _table(site: Site) -> Tensor:
@@ -110,6 +112,12 @@ def _range(site: Site) -> None:
 def _body(name: str, values: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
     graph = Graph(name)
     return graph, [graph.input(f"v{place}", value.type) for place, value in enumerate(values)]
+
+
+@recipe(GenericOperator)
+def _generic(site: Site) -> None:
+    values = site.operands("values", lambda got: like(got[0], got[0].static_shape) if got else site.wish)
+    site.arguments |= {"type": values[0].type, "name": site.dice.pick(site.builder.scope.hints.words or ("Custom",))}
 
 
 @recipe(If)
