@@ -13,13 +13,13 @@ from nom.rewrite.passes import GraphPass, Pass
 from nom.rewrite.rule import Rule
 from nom.rewrite.target import Target, TargetOptions
 
-_EVERY_PASS = (TargetOptions(threads=1), TargetOptions(approximate=True, allow_custom=True))  # between them
 _HINT = "`nom passes` lists them all"
 
 
 def registered_passes() -> dict[str, Pass | Rule]:
     """Every pass and rule that can be asked for by name, those inside other passes and targets included."""
-    roots: list[Any] = [target.build(options) for target in plugins.offered(Target) for options in _EVERY_PASS]
+    every_pass = (TargetOptions(threads=1), TargetOptions(approximate=True, allow_custom=True))  # between them
+    roots: list[Any] = [target.build(options) for target in plugins.offered(Target) for options in every_pass]
     return _with_parts(roots) | _offered_passes()
 
 
