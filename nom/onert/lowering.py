@@ -97,6 +97,8 @@ class _Lowering:
             graph.add_output(index := self._index(port := self._copy(tensor, name) if needs_copy else tensor))
             if port in self._sized_while_running:  # onert fails on a -1 that it could not replace while preparing
                 graph.operands[index].shape_signature = None
+        for operand in () if self.is_entry else graph.operands.values():  # a body takes its sizes from its caller
+            operand.shape_signature = None
         return graph
 
     def _copy(self, tensor: Tensor, name: str) -> Tensor:

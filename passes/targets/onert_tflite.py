@@ -87,6 +87,20 @@ def refuse_disputed(graph: Graph) -> int:
     return 0
 
 
+@graph_pass(keeps_values=False, scope="entries")
+def declare_unsigned_inputs(graph: Graph) -> int:
+    """Give a u8 input with open sizes those of its file, since onert's Python API cannot set them."""
+    unset = [x for x in graph.inputs if x.dtype is DType.u8 and x.type.shape is not None and not x.type.is_static]
+    for x in unset:
+        sizes = [graph.default_sizes.get(size) if isinstance(size, str) else size for size in x.shape]
+        if None in sizes:
+            notice(f"onert's Python API cannot run the u8 input {x.name!r} with open sizes; --shape pins them")
+        else:  # nothing else is specialised, so the C API can still resize it
+            x.type = x.type.with_shape(sizes, x.layout)
+            notice(f"the u8 input {x.name!r} is declared as {sizes}, since onert's Python API cannot set its sizes")
+    return len(unset)
+
+
 def adapt_tflite(options: TargetOptions) -> Pipeline:
     """Runs first, so that what it expands is optimised with the rest."""
     hybrid = mending(judge, Cause.QUANTIZED, quantized.scale_after_hybrid, quantized.compute_in_float)

@@ -55,9 +55,7 @@ def _attributes(name: str, raw: bytes) -> Options:
         return {}
     root = flexbuffers.GetRoot(raw)
     if name.startswith("Flex"):
-        return _node_attributes(
-            root.AsVector[1].AsStringBytes if root.IsVector else root.AsTypedVector[1].AsStringBytes
-        )
+        return _node_attributes(root.AsVector[1].AsStringBytes)
     flat = {key.AsKey: value for key, value in zip(root.AsMap.Keys, root.AsMap.Values)}
     return {key: value.Value for key, value in flat.items() if not value.IsMap}
 

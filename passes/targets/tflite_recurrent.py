@@ -229,6 +229,7 @@ def _bidirectional_rnn(op: ops.GenericOperator, states: States) -> Outcome:
     for side in (0, 1):
         weight, recurrent, bias, variable = operands[1 + 4 * side :][:4]
         x = operands[9] if side and operands[9] and not any(operands[10:]) else operands[0]
+        require(x is operands[0] or facts(op)["options"]["time_major"], "LiteRT heeds that input only if time-major")
         feeds = [(x, [weight]), (operands[9], [operands[10 + side]])]
         outcomes.append(_run(op, _rnn_step(op, recurrent), feeds, _weights(bias), [variable], states, bool(side)))
     return _both_ways(op, *outcomes)
