@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import shlex
 from collections import Counter
 from collections.abc import Callable
 
@@ -41,6 +42,16 @@ def label(op: NeuralNetOperator) -> str:
     return op.name if isinstance(op, ops.GenericOperator) else op.kind.name
 
 
+def _depends_on_open_sizes(op: NeuralNetOperator) -> bool:
+    return not isinstance(op, ops.GenericOperator) and not all(x.type.is_static for x in (*op.inputs, *op.results))
+
+
+def _pinning_hint(module: Module) -> list[str]:
+    opened = [x for x in module.main.inputs if not x.type.is_static]
+    flags = [shlex.quote(f"{x.name}={','.join(map(str, x.type.shape or ['SIZES']))}") for x in opened]
+    return [f"Fixed sizes may help; put your own in: --shape {' --shape '.join(flags)}"] if flags else []
+
+
 def refusal(runtime: str, judge: Judge) -> Pass:
     def check_legal(module: Module) -> int:
         """Refuse, naming them all, the operators that the runtime would reject or get wrong."""
@@ -48,6 +59,8 @@ def refusal(runtime: str, judge: Judge) -> Pass:
         problems = Counter((label(op), problem.text) for op in operators if (problem := judge(op)))
         if problems:
             lines = [f"  {name} ({count}): {text}" for (name, text), count in problems.most_common()]
+            if any(judge(op) for op in operators if _depends_on_open_sizes(op)):
+                lines += _pinning_hint(module)
             raise UnsupportedError("\n".join([f"{runtime} cannot run these operators:", *lines]))
         return 0
 

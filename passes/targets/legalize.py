@@ -85,7 +85,7 @@ def constant_to_the_right(op: ops.MatMul) -> Replacement:
 @rule(ops.MatMul)
 def integer_matmul_as_sum(op: ops.MatMul) -> Replacement:
     """Multiply all pairs, and sum."""
-    require(op.dtype.is_integer, "it is not on integers")
+    require(op.dtype in (DType.i32, DType.i64), "it is not on i32 or i64")
     a, b = (
         ops.Transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)).result if flip else x
         for x, flip in ((op.a, op.transpose_a), (op.b, not op.transpose_b))
@@ -127,7 +127,8 @@ def cumulative_sum_by_mask(op: ops.CumSum) -> Replacement:
 @rule(ops.TopK)
 def top_k_by_counting(op: ops.TopK) -> Replacement:
     """An element's place in the order is the number of elements that beat it."""
-    *outer, size = ops.sizes_of(op.x)
+    require(op.x.dtype is not DType.bool, "bools have no order")
+    outer, size = ops.sizes_of(op.x)[:-1], op.x.dim(-1)
     rows = ops.reshape_to(op.x, [ops.size_product(outer), size])
     require_modest(ops.size_product(outer), size, size, 16)
     own, other, places = ops.Unsqueeze(rows, (2,)), ops.Unsqueeze(rows, (1,)), positions(size)
@@ -142,7 +143,7 @@ def top_k_by_counting(op: ops.TopK) -> Replacement:
 @rule(ops.ReduceMean)
 def integer_mean_as_sum(op: ops.ReduceMean) -> Replacement:
     """The sum, divided by the count."""
-    require(op.dtype.is_integer, "it is not on integers")
+    require(op.dtype in (DType.i32, DType.i64), "it is not on i32 or i64")
     sizes = ops.sizes_of(op.x)
     count = ops.size_product(sizes[axis] for axis in op.axes)
     divisor = count if isinstance(count, int) else cast(ops.reshape(count, ()), op.dtype)

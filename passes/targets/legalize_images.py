@@ -62,6 +62,7 @@ def dilated_pool_by_slices(op: ops.Pool) -> Replacement:
     """Combine what each row of the window sees, then what each column sees."""
     is_max = isinstance(op, ops.MaxPool)
     require(op.dilations != (1, 1) and (is_max or op.pads == _NO_PADS), "it is not dilated, or has padding to count")
+    require(op.dtype.is_float, "it is not on floats")
     x = padded(op, -np.inf if is_max else 0)
     for axis, reach, stride, dilation in zip(op.spatial_axes, op.reach, op.strides, op.dilations):
         taps = [ops.slice_axis(x, axis, at, at + 1 - reach or None, stride) for at in range(0, reach, dilation)]

@@ -125,6 +125,8 @@ def scatter_at_constant_places(op: ops.ScatterND) -> Replacement:
 @rule(ops.ScatterND, exact=False)
 def scatter_by_matching(op: ops.ScatterND) -> Replacement:
     """Each row looks for the updates that are meant for it."""
+    if op.dtype is DType.bool:
+        return cast(op.replace(x=cast(op.x, DType.i32), updates=cast(op.updates, DType.i32)), DType.bool)
     rows, updates, targets = _scatter_rows(op)
     (height, width), count = ops.sizes_of(rows), ops.sizes_of(updates)[0]
     require_modest(height, count, width if op.reduction else 1)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
-from nom import DType, Graph, NeuralNetOperator, Pipeline, Rewrite, Tensor, graph_pass, ops
+from nom import Pipeline, Rewrite
 
 from ..algebra import drop_neutral_operand
 from ..canonical import conv_as_depthwise, gather_constant_indices, squeeze_as_reshape, unfuse_activation
@@ -14,7 +12,7 @@ from ..layouts import image_to_nhwc
 from ..movement import merge_casts, tidy
 from . import legalize, legalize_images, legalize_indexing, legalize_math, legalize_ranks, legalize_types
 from .legality import Cause, mending
-from .onert_legality import MAX_RANK, judge
+from .onert_legality import judge
 from .onert_tflite import legalize_tflite
 
 _FLOAT_CAUSES = (Cause.MISSING, Cause.DTYPE, Cause.RANK, Cause.FORM)
@@ -70,12 +68,12 @@ _rules = Rewrite(
         Cause.FORM,
         legalize.reduce_keeping_dims,
         legalize.constant_to_the_right,
+        legalize.top_k_by_counting,
         legalize_images.split_groups,
         legalize_images.add_zero_bias,
         legalize_images.blocks_by_transposing,
         legalize_types.narrow_sizes,
         legalize_types.narrow_bounds,
-        legalize_types.narrow_indices,
     ),
     *mending(
         judge,
@@ -93,6 +91,7 @@ _rules = Rewrite(
         legalize_indexing.pad_by_concatenating,
         legalize_indexing.tile_by_copying,
     ),
+    *mending(judge, (Cause.DTYPE, Cause.FORM), legalize_types.narrow_indices),
     legalize_types.delay_narrowing,
     *mending(judge, (Cause.MISSING, Cause.DTYPE), legalize_types.bool_as_integer, legalize_types.small_integer_as_i32),
     *mending(
@@ -114,23 +113,3 @@ _rules = Rewrite(
 )
 
 legalize_for_onert = Pipeline(_rules, legalize_types.int64_narrowing(judge), dce, repeat=True)
-
-
-@graph_pass
-def copy_read_outputs(graph: Graph) -> int:
-    """Give out a copy of each output that is also read. onert reuses its memory once the last reader has run."""
-    places = Counter(graph.outputs)
-    shared = [(place, x) for place, x in enumerate(graph.outputs) if x.producer and (x.consumers or places[x] > 1)]
-    for place, tensor in shared:
-        graph.set_output(place, copy := _copy(tensor))
-        copy.origin = tensor.producer.origin if tensor.producer else copy.origin
-    return len(shared)
-
-
-def _copy(x: Tensor) -> NeuralNetOperator:
-    sizes = [size if isinstance(size, int) else -1 for size in x.type.shape or ()]
-    if x.type.shape is not None and sizes.count(-1) <= 1:
-        return ops.Reshape(x, tuple(sizes))
-    if x.type.shape is not None and x.rank < MAX_RANK:  # unlike a run-time Reshape, these can be planned ahead
-        return ops.Squeeze(ops.Unsqueeze(x, (0,)), (0,))
-    return ops.DynamicReshape(x, ops.Shape(x, DType.i32))

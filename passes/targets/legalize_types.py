@@ -27,6 +27,7 @@ from nom import (
 from .building import cast
 from .legality import Cause, Judge
 
+_CASTS_UP_TO = 6
 _SMALL_INTEGERS = (DType.i4, DType.u4, DType.i8, DType.u8, DType.i16, DType.u16)
 
 
@@ -79,6 +80,7 @@ def delay_narrowing(op: ops.Rearrange | ops.Gather) -> Replacement:
     require(
         wide is not None and wide.dtype in (DType.f32, DType.i32) and op.has(Trait.MOVES_DATA), "it is not narrowed"
     )
+    require(max(op.x.rank, op.results[0].rank) <= _CASTS_UP_TO, "the Cast would have too many axes")
     return [ops.Cast(result, op.x.dtype) for result in op.replace(x=wide).results]
 
 

@@ -82,6 +82,11 @@ def is_sized_at_run_time(*tensors: Tensor) -> bool:
     return False
 
 
+def is_cast_byte(tensor: Tensor) -> bool:
+    """onert's loader gives the u8 tensors around a CAST a type of their own, which other operators reject."""
+    return tensor.dtype is DType.u8 and any(isinstance(op, ops.Cast) for op in (tensor.producer, *tensor.consumers))
+
+
 def _bodies_suit_operands(op: NeuralNetOperator) -> bool:
     inside = (inner for region in op.regions for graph in region.walk() for inner in graph.operators)
     fragile = any(not inner.regions and onert.code_for(inner) in NEEDS_FIXED_SHAPES for inner in inside)
@@ -146,6 +151,8 @@ def judge(op: NeuralNetOperator) -> Problem | None:
     for tensor in tensors if isinstance(op, ops.Cast) else data_operands(op):
         if tensor.dtype not in kernel.dtypes:
             return Problem(Cause.DTYPE, f"{code} has no kernel for {tensor.dtype}")
+    if code not in ("CAST", "SHAPE") and any(map(is_cast_byte, tensors)):
+        return Problem(Cause.DTYPE, f"{code} rejects a u8 tensor that a CAST also touches")
     if any(tensor.type.shape is None for tensor in tensors):
         return Problem(Cause.FORM, "the rank of a tensor is not known")
     if any(0 in tensor.shape for tensor in tensors):

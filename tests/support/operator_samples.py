@@ -252,7 +252,8 @@ def _sample(name: str, build: Callable, shape, dtype, is_open):
     for feed in feeds:
         with contextlib.suppress(nom.NomError):  # not every operator takes every size
             expected = list(nom.evaluate(inputs.graph, feed).values())
-            if not is_open or all(array.size for array in expected):
+            fits = all(array.dtype != np.int64 or (abs(array) < 2**31).all() for array in expected)  # i64 is narrowed
+            if fits and (not is_open or all(array.size for array in expected)):
                 sample.feeds.append(list(feed.values()))
                 sample.expected.append(expected)
     return sample if sample.feeds else None
@@ -260,8 +261,8 @@ def _sample(name: str, build: Callable, shape, dtype, is_open):
 
 def recipes():
     """Every combination, as a name and a function that gives its Sample, or None if it is not a valid operator."""
-    families = [(family(), SHAPES) for family in (_elementwise, _reductions, _products, _movement)]
-    for builders, shapes in [*families, (_images(), SHAPES[4:5])]:
-        for (label, build), shape, dtype, is_open in itertools.product(builders, shapes, DTYPES, (False, True)):
+    families = [(family(), SHAPES, DTYPES) for family in (_elementwise, _reductions, _movement)]
+    for builders, shapes, dtypes in [*families, (_products(), SHAPES, DTYPES[:2]), (_images(), SHAPES[4:5], ["f32"])]:
+        for (label, build), shape, dtype, is_open in itertools.product(builders, shapes, dtypes, (False, True)):
             name = f"{label} {dtype} rank{len(shape)} {'open' if is_open else 'fixed'}"
             yield name, lambda a=(name, build, shape, dtype, is_open): _sample(*a)

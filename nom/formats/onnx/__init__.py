@@ -8,6 +8,7 @@ from nom.formats.onnx import (  # noqa: F401
     linear,
     microsoft,
     normalization,
+    padding,
     quantization,
     recurrent,
     reduction,

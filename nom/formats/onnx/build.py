@@ -66,3 +66,8 @@ def positions(size: Size) -> Tensor:
 
 def scaled(x: TensorLike, factor: float) -> Tensor:
     return as_tensor(x) if factor == 1 else (as_tensor(x) * factor).result
+
+
+def size_sum(a: Size, b: Size) -> Size:
+    total = a + b
+    return total if isinstance(total, int) else total.result

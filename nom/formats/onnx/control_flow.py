@@ -84,7 +84,8 @@ def loop(node: Node) -> Sequence[Result]:
         return unrolled
     if limit is not None and any(isinstance(value, TensorSequence) for value in node.inputs):
         node.array(0, "trip count")
-    count = _LONGEST if limit is None else cast(ops.Clip(ops.reshape(limit, [1]), 0, _LONGEST), DType.i32)
+    trips = Const(np.array([_LONGEST])) if limit is None else ops.Clip(ops.reshape(limit, [1]), 0, _LONGEST)
+    (count,) = regions.outside_the_loop(node, [cast(trips, DType.i32)])
     going = Const(np.ones(1, bool)) if start is None else ops.reshape(start, [1])
 
     def body(values: list[Tensor]) -> list[TensorLike]:

@@ -35,6 +35,8 @@ def namesake(node: Node) -> Result:
 
 @converts("Identity")
 def identity(node: Node) -> Result:
+    if isinstance(x := node.inputs[0], Const) and x.dtype.is_float:
+        return Const(x.value, copy=False)  # PyTorch's way to store equal parameters once; they train apart
     return node.inputs[0]
 
 

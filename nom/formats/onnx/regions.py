@@ -16,7 +16,7 @@ from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, as_tensor
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
-from nom.ops.sizes import Size
+from nom.ops.sizes import Size, size_vector
 
 Function = Callable[[list[Tensor]], Sequence[TensorLike]]
 Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[TensorLike], Sequence[TensorLike]]]
@@ -60,6 +60,11 @@ def _trace(node: Node, types: Sequence[TensorType], function: Function) -> _Regi
     members = set(fresh)
     needed = set(operators_behind(outputs, lambda op: op not in members))
     return _Region(parameters, [op for op in fresh if op in needed], outputs)
+
+
+def outside_the_loop(node: Node, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors for a body to read. Operators that are still new when a body meets them would become part of it."""
+    return settle(tensors, node.name, node.scope.model.made)
 
 
 def branch(node: Node, condition: Tensor, then: Function, otherwise: Function) -> list[Tensor]:
@@ -124,11 +129,13 @@ def scan(
             collected.append([unsqueeze(result, 0) for result in results])
         return current, [concat(column, 0) for column in zip(*collected)]
 
+    limit, *inputs = outside_the_loop(node, [size_vector([length]), *inputs])
+
     def body(values: list[Tensor]) -> list[TensorLike]:
         index, *current = values
         after, results = step(current, [squeeze(ops.Gather(x, index, wraps=False), 0) for x in inputs])
         return [index + 1, *after, *results]
 
-    _, *last = repeat(node, [np.zeros(1, np.int32), *state], lambda values: [ops.Less(values[0], length)], body)
+    _, *last = repeat(node, [np.zeros(1, np.int32), *state], lambda values: [ops.Less(values[0], limit)], body)
     stacks = [ops.reshape_to(stack, [length, *ops.sizes_of(stack)[1:]]) for stack in last[len(state) :]]
     return last[: len(state)], stacks

@@ -60,9 +60,11 @@ class _Axis:
             return steps * (old - 1) / gaps + (old - 1) * start
         if coordinates in ("asymmetric", "tf_half_pixel_for_nn"):
             return (x if coordinates == "asymmetric" else x + 0.5) / scale
+        if coordinates == "half_pixel_symmetric":  # onnxruntime has this one in f64
+            precise = x.astype(np.float64) if isinstance(x, np.ndarray) and isinstance(scale, np.generic) else x
+            shifted = old / 2 * (1 - new / (scale * old)) + (precise + 0.5) / scale - 0.5
+            return shifted.astype(np.float32) if isinstance(shifted, np.ndarray) else shifted
         centred = (x + 0.5) / scale - 0.5
-        if coordinates == "half_pixel_symmetric":
-            return centred + old / 2 * (1 - new / (scale * old))
         return centred * has_gaps if coordinates == "pytorch_half_pixel" else centred
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from nom import ops
 from nom.errors import ModelError, UnsupportedError
-from nom.formats.onnx.build import cast, concat, flatten_at, positions, squeeze, transpose, unsqueeze
+from nom.formats.onnx.build import cast, concat, flatten_at, positions, size_sum, squeeze, transpose, unsqueeze
 from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
 from nom.formats.onnx.limits import MAX_PARTS
 from nom.formats.onnx.node import Node, Result, converts
 from nom.formats.onnx.tensors import dtype_of
-from nom.ir.dims import normalize_axes
 from nom.ir.types import DType
 from nom.ir.value import Const, Tensor
 from nom.ops.sizes import Size, reshape_by, size_vector
@@ -105,11 +105,26 @@ def chunk_sizes(total: int, chunk: int) -> list[int]:
     return [min(chunk, total - start) for start in range(0, total, chunk)]
 
 
+def _cut(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
+    starts: list[Size] = [0] * x.rank
+    lengths: list[Size] = [-1] * x.rank
+    starts[axis], lengths[axis] = start, length
+    return ops.DynamicSlice(x, size_vector(starts), size_vector(lengths)).result
+
+
 @converts("Split")
 def split(node: Node) -> list[Result]:
     x, axis, count = node[0], node.get("axis", 0), len(node.proto.output)
     node.ignore("num_outputs")
+    if node.optional(1) is not None and constant_value(node[1]) is None:
+        lengths = sizes_in(node[1])
+        offsets = itertools.accumulate(lengths, initial=0, func=size_sum)
+        return [_cut(x, axis, offset, length) for offset, length in zip(offsets, lengths)]
     sizes = node.ints(1, "split")
+    if not sizes and isinstance(total := ops.sizes_of(x)[axis], Tensor):
+        chunk = ops.FloorDiv(total + (count - 1), count).result
+        starts = [ops.Minimum(chunk * place, total).result for place in range(count)]
+        return [_cut(x, axis, start, ops.Minimum(chunk, total - start).result) for start in starts]
     if not sizes:
         sizes = chunk_sizes(x.dim(axis), max(-(-x.dim(axis) // count), 1))
         sizes += [0] * (count - len(sizes))
@@ -173,37 +188,6 @@ def triangle(node: Node) -> Result:
     diagonal = 0 if k is None else cast(ops.reshape(ops.Clip(k, -(2**31), 2**31 - 1), ()), DType.i32)
     kept = (ops.GreaterOrEqual if node.get("upper", 1) else ops.LessOrEqual)(_diagonal_offsets(x), diagonal)
     return ops.And(kept, x) if x.dtype is DType.bool else ops.Where(kept, x, 0)
-
-
-@converts("Pad")
-def pad(node: Node) -> Result:
-    x, amounts, chosen = node[0], node.ints(1, "pads") or [], node.ints(3, "axes")
-    axes = range(x.rank) if chosen is None else [normalize_axes([axis], x.rank)[0] for axis in chosen]
-    if len(amounts) != 2 * len(axes):
-        raise ModelError(f"it has {len(amounts)} amounts for {len(axes)} axes")
-    given = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
-    pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    pads = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
-    cuts = tuple((max(-before, 0), after if after < 0 else None, 1) for before, after in pairs)
-    mode = node.choice("mode", "constant", "reflect", "edge", "wrap", "symmetric")
-
-    def cropped(x: Tensor) -> Tensor:
-        return ops.Slice(x, cuts).result if min(amounts, default=0) < 0 else x
-
-    if mode == "constant":
-        return cropped(_padded_with_value(node, pads))
-    node.ignore("value")
-    return ops.Pad(cropped(x), pads, mode)
-
-
-def _padded_with_value(node: Node, pads: tuple[tuple[int, int], ...]) -> Tensor:
-    x, value = node[0], node.optional(2)
-    if value is not None and value.type.size == 0:
-        return ops.Pad(x, pads).result
-    if value is None or constant_value(value) is not None:
-        return ops.Pad(x, pads, value=node.number(2, "value", 0.0)).result
-    inside = ops.Pad(ops.broadcast_to(1.0, ops.sizes_of(x)), pads)
-    return ops.Where(ops.Greater(inside, 0), ops.Pad(x, pads), ops.reshape(value, ())).result
 
 
 def _channel_order(x: Tensor, outer: Any, inner: Any) -> Tensor:

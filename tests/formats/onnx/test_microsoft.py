@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from support.onnx_models import noise, short, single
+
+CONSTANTS = {
+    **{name: noise(8, seed=seed) for seed, name in enumerate(["gamma", "beta", "bias"])},
+    **{"packed": noise(8, 24), "biases": noise(24), "words": noise(5, 8), "places": noise(9, 8)},
+    **{"cos": noise(16, 2), "sin": noise(16, 2, seed=1)},
+}
+
+
+@pytest.mark.parametrize(
+    ("call", "outputs"),
+    [
+        ("BiasGelu(x, bias)", "y"),
+        ("FastGelu(x, bias)", "y"),
+        ("QuickGelu(x)", "y"),
+        ("FusedMatMul<transB=1, alpha=0.5>(x, skip)", "y"),
+        ("SkipLayerNormalization<epsilon=1e-5>(x, skip, gamma, beta, bias)", "y"),
+        ("SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, skip, gamma)", "y"),
+        ("EmbedLayerNormalization<epsilon=1e-5>(ids, ids, words, places, words, gamma, beta, mask)", "y, lengths"),
+        ("Attention<num_heads=2>(x, packed, biases, mask)", "y"),
+        ("Attention<num_heads=2>(x, packed, biases, ends)", "y"),
+        ("Attention<num_heads=2, unidirectional=1>(x, packed, biases)", "y, present"),
+        ("MultiHeadAttention<num_heads=2>(x, skip, skip, biases, mask)", "y"),
+        ("RotaryEmbedding(x, positions, cos, sin)", "y"),
+        ("RotaryEmbedding<interleaved=1>(x, positions, cos, sin)", "y"),
+    ],
+    ids=short,
+)
+def test_fused_operator(check, call, outputs):
+    inputs = "float[n,4,8] x, float[n,4,8] skip, int32[n,4] ids, int32[n,4] mask, int32[n] ends, int64[n,4] positions"
+    model = single(f"com.microsoft.{call}", inputs, outputs, **CONSTANTS)
+    check(model, {"n": 2}, mask=[[1, 1, 1, 0], [1, 1, 0, 0]], ends=[3, 2])
+
+
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+def test_four_bit_weights(check, zeros):
+    rng = np.random.default_rng(0)
+    stored = {"w": rng.integers(0, 256, (6, 3, 8), np.uint8), "zeros": rng.integers(0, 256, 12, np.uint8)}
+    call = f"com.microsoft.MatMulNBits<K=40, N=6, bits=4, block_size=16>(x, w, scales{zeros})"
+    check(single(call, "float[2,3,40] x", scales=noise(18), **stored))

@@ -1,0 +1,25 @@
+"""Real networks, from the folder that NOM_ZOO names."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nom
+from nom.runtimes import run_file
+from support.onert_runs import run_on_onert
+from support.onnx_models import assert_same
+
+MODEL = Path(os.environ.get("NOM_ZOO", "zoo"), "minilm_xenova.onnx")
+
+
+@pytest.mark.skipif(not MODEL.exists(), reason="needs minilm_xenova.onnx in $NOM_ZOO")
+def test_minilm_exported_once_takes_any_batch_and_length(tmp_path):
+    nom.save(nom.optimize(nom.load(MODEL)).result, tmp_path / "minilm.circle")
+    rng, feeds = np.random.default_rng(0), []
+    for batch, length in [(2, 17), (1, 5), (3, 64), (1, 1)]:
+        mask = np.arange(length) < rng.integers(1, length + 1, (batch, 1))
+        feeds.append([rng.integers(0, 30000, mask.shape), mask.astype(np.int64), rng.integers(0, 2, mask.shape)])
+    for feed, outputs in zip(feeds, run_on_onert(tmp_path / "minilm.circle", feeds)):
+        assert_same(outputs, run_file(MODEL, feed).outputs)
