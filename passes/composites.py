@@ -42,7 +42,14 @@ def fuse_tanh_gelu(x: Tensor) -> Replacement:
     return ops.Gelu(x, approximate=True)
 
 
-@rule(lambda half, inner: half * (ops.Erf(inner) + 1), exact=False)
+_TWIN_LAYERS = """graph(%x: f32[3,2]) {
+  %half = FullyConnected(%x, [[0.5, -1], [1.5, 2]], [0.5, -2])
+  %inner = FullyConnected(%x, [[0.70710677, -1.4142135], [2.1213202, 2.828427]], [0.70710677, -2.828427])
+  return Mul(%half, Add(Erf(%inner), 1))
+}"""
+
+
+@rule(lambda half, inner: half * (ops.Erf(inner) + 1), exact=False, examples=[_TWIN_LAYERS])
 def fuse_gelu_of_twin_layers(half: ops.FullyConnected, inner: ops.FullyConnected) -> Replacement:
     """GELU whose two scales a converter has folded into two copies of the layer before it."""
     require(half.x is inner.x and half.dtype == "f32", "the layers are not siblings")

@@ -153,6 +153,7 @@ class Graph(Shown):
     def set_output(self, place: int, value: TensorLike) -> None:
         old = self._outputs[place]
         (self._outputs[place],), _ = self._adopt([as_tensor(value)])
+        self._name_output(place)
         self._index_outputs()
         self._drop_if_unread(old)
 
@@ -324,11 +325,14 @@ class Graph(Shown):
         return tensor
 
     def _add_output(self, tensor: Tensor, name: str) -> None:
-        if not tensor.name and tensor not in self._inputs:
-            tensor.name = name
         self._output_places.setdefault(tensor, []).append(len(self._outputs))
         self._outputs.append(tensor)
         self._output_names.append(name)
+        self._name_output(-1)
+
+    def _name_output(self, place: int) -> None:
+        if not (tensor := self._outputs[place]).name and tensor not in self._inputs:
+            tensor.name = self._output_names[place]
 
     def _index_outputs(self) -> None:
         self._output_places = {}
@@ -456,6 +460,7 @@ class Graph(Shown):
             for place in filled:
                 self._outputs[place] = new
                 self._output_places.setdefault(new, []).append(place)
+                self._name_output(place)
         for tensor in (*olds, *adopted_values):
             self._drop_if_unread(tensor)
         moved = [op for ops in readers for op in ops]

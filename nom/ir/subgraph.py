@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from nom.errors import GraphError
 from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, Origin, Replacement, as_tensor, as_tensors
-from nom.ir.order import operands_first
+from nom.ir.order import has_effects, operands_first
 from nom.ir.shown import Shown
 from nom.ir.value import Const, Tensor, TensorLike, Variable
 
@@ -88,6 +88,9 @@ class Subgraph(Shown):
         if isinstance(new, Graph):
             if len(new.inputs) != len(self.inputs):
                 raise GraphError(f"the subgraph has {len(self.inputs)} inputs, but {new.name!r} has {len(new.inputs)}")
+            needed = set(operands_first([tensor.producer for tensor in new.outputs if tensor.producer]))
+            if lost := [op for op in new.operators if op not in needed and has_effects(op)]:
+                raise GraphError(f"{lost[0]!r} may have side effects but feeds no output, so it cannot be inlined")
             new = new.inline(self.inputs)
         adopted, _ = self.graph._substitute(outputs, as_tensors(new, outputs))
         origin = Origin.merge([op.origin for op in self.operators])

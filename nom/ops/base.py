@@ -40,6 +40,11 @@ def ensure_float(*tensors: Tensor | None) -> None:
     ensure(common_dtype(tensors).is_float, "it needs floats")
 
 
+def ensure_numbers(tensor: Tensor) -> None:
+    dtype = real_dtype(tensor)
+    ensure(dtype.is_float or dtype.is_integer, f"it is not defined on {dtype}")
+
+
 def check_activation(activation: Activation) -> None:
     if activation is not None:
         ensure(activation in ACTIVATION_BOUNDS, f"the activation is one of {list(ACTIVATION_BOUNDS)}")

@@ -13,7 +13,7 @@ from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.types import Array, DType, TensorType
 from nom.ir.value import Tensor, UnknownShape
-from nom.ops.base import common_dtype, ensure
+from nom.ops.base import common_dtype, ensure, ensure_numbers
 
 
 @operator
@@ -97,6 +97,8 @@ class ScatterND(Indexing):
         self._check_indices()
         common_dtype([self.x, self.updates])
         ensure(self.reduction is None or self.reduction in _COMBINERS, f"there is no reduction {self.reduction!r}")
+        if self.reduction:
+            ensure_numbers(self.x)
         x, indices, updates = (operand.type.shape for operand in self.inputs)
         ensure(indices != (), "the indices need an axis for the coordinates")
         if x is not None and indices and updates is not None and isinstance(used := indices[-1], int):
@@ -126,7 +128,7 @@ class TopK(NeuralNetOperator):
     k: int
 
     def infer(self) -> list[TensorType]:
-        ensure(self.x.dtype.is_float or self.x.dtype.is_integer, f"it is not defined on {self.x.dtype}")
+        ensure_numbers(self.x)
         ensure(self.x.rank, "it needs an axis")
         size = self.x.shape[-1]
         ensure(self.k >= 0 and (not isinstance(size, int) or self.k <= size), f"it cannot take {self.k} elements")

@@ -12,7 +12,7 @@ from nom.ir.fields import ABSENT, Operand, OptionalOperand, operator
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.types import Array, TensorType
 from nom.ir.value import Tensor
-from nom.ops.base import Activation, activate, check_activation, common_dtype, ensure, widen
+from nom.ops.base import Activation, activate, check_activation, common_dtype, ensure, ensure_numbers, widen
 
 
 def check_bias(bias: Tensor | None, channels: dims.Dim) -> None:
@@ -38,6 +38,7 @@ class MatMul(NeuralNetOperator):
 
     def infer(self) -> TensorType:
         common_dtype(self.inputs)
+        ensure_numbers(self.a)
         a, b = self.a.shape, self.b.shape
         ensure(min(len(a), len(b)) >= 2, "it needs matrices")
         rows, inner = a[:-3:-1] if self.transpose_a else a[-2:]
@@ -60,6 +61,7 @@ class FullyConnected(NeuralNetOperator):
 
     def infer(self) -> TensorType:
         common_dtype([self.x, self.weight] if self.x.quantization else self.inputs)
+        ensure_numbers(self.x)
         check_activation(self.activation)
         ensure(self.weight.rank == 2 and self.x.rank, "it needs a vector and a matrix")
         dims.unify(self.x.shape[-1], self.weight.shape[1])

@@ -12,7 +12,7 @@ from nom.ir import dims
 from nom.ir.fields import Operand, operator
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.types import Array, DType, TensorType
-from nom.ops.base import all_ones, ensure, ensure_float, real_dtype, widen
+from nom.ops.base import all_ones, ensure, ensure_float, ensure_numbers, real_dtype, widen
 from nom.ops.elementwise import BOOLS, NUMBERS, Exp, Log, Not
 
 
@@ -180,7 +180,7 @@ class CumSum(AlongAxis):
     reverse: bool = False
 
     def infer(self) -> TensorType:
-        ensure(real_dtype(self.x) in NUMBERS, f"it is not defined on {self.x.dtype}")
+        ensure_numbers(self.x)
         return AlongAxis.infer(self)
 
     def evaluate(self, x: Array) -> Any:

@@ -16,7 +16,7 @@ from nom.ir.fields import ABSENT, Operand, OptionalOperand, operator
 from nom.ir.kinds import NNLayout
 from nom.ir.types import Array
 from nom.ir.value import UnknownShape
-from nom.ops.base import Activation, activate, check_activation, common_dtype, ensure, widen
+from nom.ops.base import Activation, activate, check_activation, common_dtype, ensure, ensure_numbers, widen
 from nom.ops.image import ImageOperator, fixed
 from nom.ops.linear import add_bias, check_bias
 
@@ -60,6 +60,7 @@ class Windowed(ImageOperator):
         return tuple(pads)
 
     def _check_geometry(self) -> None:
+        ensure_numbers(self.x)
         check_activation(self.activation)
         for pair in (self.window, self.strides, self.dilations):
             ensure(len(pair) == 2 and min(pair) > 0, "kernel, strides and dilations are two positive numbers each")

@@ -72,7 +72,8 @@ class Matcher:
 
     def _miss(self, state: _State, culprit: object, reason: Callable[[], str]) -> None:
         if self.listener:
-            self.listener(len(state.operators) + len(state.bindings), culprit, reason)
+            is_telling = isinstance(culprit, NeuralNetOperator)  # a wrong operator is nearer than none
+            self.listener(2 * (len(state.operators) + len(state.bindings)) + is_telling, culprit, reason)
 
     def _other_roots(
         self, found: tuple[NeuralNetOperator, ...], state: _State
@@ -101,13 +102,14 @@ class Matcher:
                     yield from self._other_roots((*found, candidate), extended)
 
     def _is_closed(self, roots: Sequence[NeuralNetOperator], state: _State) -> bool:
+        inside = set(state.operators)
         for op in state.sole:
             for result in () if op in roots else op.results:
                 if result.is_output:
                     self._miss(state, result, lambda: f"the result of {op!r} is also a graph output")  # noqa: B023
                     return False
                 for reader in result.consumers:
-                    if reader not in state.operators:
+                    if reader not in inside:
                         self._miss(state, reader, lambda: f"the result of {op!r} is also read by {reader!r}")  # noqa: B023
                         return False
         return True
@@ -253,21 +255,25 @@ class Matcher:
         if pattern.count not in (None, len(values)):
             self._miss(state, values, lambda: f"expected {pattern.count} operands, found {len(values)}")
             return
-        lists: dict[str, list[Any]] = {name: [] for name in pattern.per_operand}
-        outer = state
+        names = pattern.per_operand
+        ways: list[tuple[_State, tuple[dict[str, Any], ...]]] = [(state, ())]
         for value in values:
-            bindings = {name: bound for name, bound in state.bindings.items() if name not in lists}
-            found = next(
-                self._value(pattern.inner, value, state._replace(bindings=bindings, nodes=outer.nodes), False), None
-            )
-            if found is None:
-                return
-            state = found
-            for name, items in lists.items():
-                items.append(state.bindings.get(name))
-        earlier = {name: outer.bindings[name] for name in lists if name in outer.bindings}
-        if all(isinstance(bound, list) and bound == lists[name] for name, bound in earlier.items()):
-            yield state._replace(bindings=state.bindings | lists, nodes=outer.nodes)
+            # Only the variables that operands share affect later ones, so one way for each choice of them will do.
+            distinct: dict[tuple[int, ...], Any] = {}
+            for before, items in ways:
+                shared = {name: bound for name, bound in before.bindings.items() if name not in names}
+                for found in self._value(
+                    pattern.inner, value, before._replace(bindings=shared, nodes=state.nodes), False
+                ):
+                    key = tuple(id(bound) for name, bound in found.bindings.items() if name not in names)
+                    distinct.setdefault(key, (found, (*items, found.bindings)))
+            ways = list(distinct.values())
+        for found, items in ways:
+            lists = {name: [item.get(name) for item in items] for name in names}
+            if all(state.bindings.get(name, bound) == bound for name, bound in lists.items()):
+                yield found._replace(bindings=found.bindings | lists, nodes=state.nodes)
+            else:
+                self._miss(found, values, lambda: f"{pattern!r} binds other values than it did before")
 
     def _bind(self, variable: p.Var, value: Any, state: _State) -> Iterator[_State]:
         name = variable.name

@@ -15,6 +15,7 @@ from nom.errors import RuleError
 from nom.ir.graph import CycleError, Graph
 from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
+from nom.ir.order import operands_first
 from nom.ir.shown import Shown
 from nom.ir.value import Const, Tensor, UnknownShape, Value, Variable
 from nom.rewrite import pattern as p
@@ -50,6 +51,7 @@ class Rule(Shown):
     quantized: bool
     fused: bool
     examples: tuple[Any, ...]
+    base: Rule | None = None  # the rule as it was defined, if `where` has narrowed it
 
     @property
     def exact(self) -> bool:
@@ -57,7 +59,8 @@ class Rule(Shown):
 
     def where(self, condition: Callable[[Any], object]) -> Rule:
         """The same rule, but only at roots that meet the condition."""
-        return attrs.evolve(self, patterns=(self.patterns[0].where(condition), *self.patterns[1:]))
+        patterns = (self.patterns[0].where(condition), *self.patterns[1:])
+        return attrs.evolve(self, patterns=patterns, base=self.base or self)
 
     def matcher(self) -> Matcher:
         return Matcher(self.patterns, self.shared, self.quantized, self.fused, owner=f"rule {self.name}")
@@ -69,13 +72,7 @@ class Rule(Shown):
             made = self.function(**{name: match.bindings.get(name) for name in self.parameters})
             if made is None:
                 raise Declined("the rule returned None")
-            items = made if isinstance(made, list | tuple) and len(olds) > 1 else [made]
-            flat = [
-                value for item in items for value in (item.results if isinstance(item, NeuralNetOperator) else [item])
-            ]
-            if len(made_list := flat[0] if len(flat) == 1 and isinstance(flat[0], list | tuple) else flat) != len(olds):
-                raise RuleError(f"it returned {len(made_list)} values for {len(olds)}")
-            news = as_tensors(list(made_list), olds)
+            news = _replacements(made, olds)
         except UnknownShape as error:
             raise Declined(str(error)) from None
         except Declined:
@@ -87,12 +84,8 @@ class Rule(Shown):
         for old, new in zip(olds, news):
             if old.type.merge(new.type) is None:
                 raise Declined(f"the replacement is {new.type}, but the match is {old.type}")
-        if len(match.roots) > 1 and (graph := match.root.graph):
-            try:
-                for old in olds:
-                    graph._check_acyclic(old.consumers, news, stop_at=[old])
-            except CycleError:
-                raise Declined("one root depends on another, so the replacement would make a cycle") from None
+        if len(match.roots) > 1 and _is_circular(olds, news):
+            raise Declined("one root depends on another, so the replacement would make a cycle")
         return olds, news
 
     def matches(self, model: Graph | Module) -> list[Match]:
@@ -117,6 +110,30 @@ class Rule(Shown):
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}: {', '.join(map(repr, self.patterns))}>"
+
+
+def _replacements(made: Any, olds: Sequence[Tensor]) -> list[Tensor]:
+    items = made if isinstance(made, (list, tuple)) else [made]
+    if len(olds) == 1 and len(items) != 1 and not any(isinstance(item, Value) for item in items):
+        items = [made]  # the elements of one constant
+    values = [value for item in items for value in (item.results if isinstance(item, NeuralNetOperator) else [item])]
+    if len(values) != len(olds):
+        raise ValueError(f"it returned {len(values)} values for {len(olds)}")
+    return as_tensors(values, olds)
+
+
+def _is_circular(olds: Sequence[Tensor], news: Sequence[Tensor]) -> bool:
+    changed = [old for old, new in zip(olds, news) if old is not new]
+    built = operands_first([new.producer for new in news if new.producer], lambda op: op.graph is not None)
+    if any(operand in changed for op in built for operand in op.inputs):
+        return True
+    try:
+        for old in changed:
+            if old.graph:
+                old.graph._check_acyclic(old.consumers, news, stop_at=[old])
+    except CycleError:
+        return True
+    return False
 
 
 def rule(

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from nom.errors import ModelError, NomError
@@ -61,11 +62,23 @@ def check_rule(
         failure = check.examples() or check.drawn_graphs() or check.guided_graphs()
     if failure:
         raise AssertionError(f"rule {rule.name} is wrong: {failure}")
-    if check.opaque and not check.compared:
+    if rule.base and not check.fired:
+        check_rule(
+            widened(rule), max_examples=max_examples, seed=seed, dtypes=check.scope.dtypes, non_finite=non_finite
+        )
+    elif check.opaque and not check.compared:
         unchecked = f"rule {rule.name} fires and leaves valid graphs, but a GenericOperator has no values to compare"
         warnings.warn(unchecked, stacklevel=2)
     elif not check.compared:
         raise AssertionError(check.why_unchecked())
+
+
+def widened(rule: Rule) -> Rule:
+    """A rule without what `Rule.where` added, such as a size that no small graph has. If it is right, so is the rule.
+
+    It fires once at each site, since it may rely on that condition to stop.
+    """
+    return attrs.evolve(rule.base.where(lambda op: not op.origin.rules), base=None) if rule.base else rule
 
 
 class _Found(Exception):
@@ -108,14 +121,14 @@ class _Check:
         return failure and shrink(self._attempt, choices, failure)
 
     def guided_graphs(self) -> Failure | None:
-        idle = 0
+        idle, patience = 0, _PATIENCE // 6 if self.rule.base else _PATIENCE
         for choices, outcome in explore(self._attempt, self.seed):
             if outcome.failure:
                 return shrink(self._attempt, choices, outcome.failure)
             # Patience is counted from the first hit, so that a rule which is hard to hit still gets its share.
             hits = self.compared + self.opaque
             idle = idle if hits else self.tried
-            if hits >= self.budget or self.tried - idle >= _TRIES_PER_EXAMPLE * self.budget or idle >= _PATIENCE:
+            if hits >= self.budget or self.tried - idle >= _TRIES_PER_EXAMPLE * self.budget or idle >= patience:
                 break
         return None
 

@@ -34,16 +34,32 @@ def difference(
     before: Graph, after: Graph, inputs: Mapping[str, Array], tolerance: float, roots: Collection[NeuralNetOperator]
 ) -> str | None:
     """What differs, if anything does. `roots` are the operators of `before` that were rewritten."""
-    try:
-        expected = _run(before, inputs, strict=True)
-    except (ModelError, GraphError) as error:
-        raise Undefined(str(error)) from None
+    expected = defined_outputs(before, inputs)
     try:
         actual = _run(after, inputs)
     except UnsupportedError:
         raise
     except NomError as error:
         return f"the rewritten graph does not run: {error}"
+    problem = mismatch(before, inputs, actual, expected, tolerance, roots)
+    return None if problem is None or _is_signed_zero(before, after, inputs) else problem
+
+
+def defined_outputs(graph: Graph, inputs: Mapping[str, Array], touch: Touch | None = None) -> list[Array]:
+    try:
+        return _run(graph, inputs, touch, strict=True)
+    except (ModelError, GraphError) as error:
+        raise Undefined(str(error)) from None
+
+
+def mismatch(
+    before: Graph,
+    inputs: Mapping[str, Array],
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    tolerance: float,
+    roots: Collection[NeuralNetOperator] = (),
+) -> str | None:
     for place, (name, got, wanted) in enumerate(zip(before.output_names, actual, expected)):
         if got.shape == wanted.shape and got.dtype == wanted.dtype and got.tobytes() == wanted.tobytes():
             continue
@@ -52,7 +68,7 @@ def difference(
         if same_values(got, wanted, tolerance):
             continue
         wrong = _gap(got, wanted) > _allowance(before, place, wanted, inputs, tolerance, roots)
-        if wrong.any() and not _is_signed_zero(before, after, place, inputs):
+        if wrong.any():
             index = tuple(map(int, np.argwhere(wrong)[0]))
             is_rounding = not tolerance and same_values(got, wanted, ROUNDING)
             hint = "; if that is only rounding, mark the rule exact=False" * is_rounding
@@ -160,10 +176,10 @@ def _depends_on_order(op: NeuralNetOperator) -> bool:
     return is_sum and any(result.dtype is DType.f64 for result in op.results)
 
 
-def _is_signed_zero(before: Graph, after: Graph, place: int, inputs: Mapping[str, Array]) -> bool:
+def _is_signed_zero(before: Graph, after: Graph, inputs: Mapping[str, Array]) -> bool:
     """Whether the difference is only what a later operator makes of -0, which counts as the same value as 0."""
 
     def unsigned(tensor: Tensor, array: Array) -> Array:
         return np.asarray(array + array.dtype.type(0)) if tensor.dtype.is_float else array
 
-    return same_values(_run(after, inputs, unsigned)[place], _run(before, inputs, unsigned)[place])
+    return all(map(same_values, _run(after, inputs, unsigned), _run(before, inputs, unsigned)))

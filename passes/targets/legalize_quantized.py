@@ -117,7 +117,11 @@ def quantized_fully_connected_as_conv(op: ops.FullyConnected) -> Replacement:
     return ops.reshape_to(conv, [*ops.sizes_of(op.x)[:-1], outputs])
 
 
-@rule(lambda op: op.where(lambda op: (op.weight.type.size or 0) >= _LARGE_WEIGHT), quantized=True, fused=True)
+def has_large_weight(op: ops.FullyConnected) -> bool:
+    return (op.weight.type.size or 0) >= _LARGE_WEIGHT
+
+
+@rule(ops.FullyConnected, exact=False, quantized=True, fused=True)
 def scale_after_hybrid(op: ops.FullyConnected) -> Replacement:
     """Keep a large weight in bytes, and apply its scales to the result."""
     weight, quantization = op.weight, op.weight.quantization

@@ -48,7 +48,7 @@ legalize_tflite = Rewrite(
         quantized.expand_quantized_move,
         quantized.through_unsigned(judge),
         quantized.quantized_fully_connected_as_conv,
-        quantized.scale_after_hybrid,
+        quantized.scale_after_hybrid.where(quantized.has_large_weight),
         quantized.compute_in_float,
     ),
     *mending(judge, Cause.DTYPE, quantized.cast_signed_bytes),
@@ -103,7 +103,12 @@ def declare_unsigned_inputs(graph: Graph) -> int:
 
 def adapt_tflite(options: TargetOptions) -> Pipeline:
     """Runs first, so that what it expands is optimised with the rest."""
-    hybrid = mending(judge, Cause.QUANTIZED, quantized.scale_after_hybrid, quantized.compute_in_float)
+    hybrid = mending(
+        judge,
+        Cause.QUANTIZED,
+        quantized.scale_after_hybrid.where(quantized.has_large_weight),
+        quantized.compute_in_float,
+    )
     expand = Rewrite(
         fold,
         *_builtins,

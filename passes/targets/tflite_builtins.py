@@ -88,13 +88,25 @@ def apply_expansion(op: NeuralNetOperator, expansion: Expansion, options: Option
     return stored
 
 
-@rule(ops.GenericOperator, quantized=True)
+_LIFTABLE = """graph(%x: f32[2,3]) {
+  return GenericOperator([%x, const i32[2] [1, 0]], annotation=annotation({"code": "TRANSPOSE"})) : f32[3,2]
+}"""
+
+
+@rule(ops.GenericOperator, quantized=True, examples=[_LIFTABLE])
 def lift_builtin(op: ops.GenericOperator) -> Replacement | None:
     """Give a builtin its typed operator, now that its operands are constants or have known shapes."""
     return onert.lift_again(op)
 
 
-@rule(ops.GenericOperator, quantized=True)
+_COMPOSITE = """graph(%x: f32[2]) {
+  return GenericOperator(
+    [%x], [graph(%v: f32[2]) { return Neg(%v) }], annotation=annotation({"code": "STABLEHLO_COMPOSITE"})
+  ) : f32[2]
+}"""
+
+
+@rule(ops.GenericOperator, quantized=True, examples=[_COMPOSITE])
 def inline_composite(op: ops.GenericOperator) -> Replacement:
     """Replace a STABLEHLO_COMPOSITE by its decomposition."""
     require(facts(op).get("code") == "STABLEHLO_COMPOSITE" and len(op.bodies) == 1, "it is not a composite")
@@ -110,7 +122,12 @@ def inline_composite(op: ops.GenericOperator) -> Replacement:
         raise
 
 
-@rule(ops.GenericOperator, quantized=True, exact=False)
+_EXPANDABLE = """graph(%x: f32[2]) {
+  return GenericOperator([%x, %x], annotation=annotation({"code": "STABLEHLO_ADD"})) : f32[2]
+}"""
+
+
+@rule(ops.GenericOperator, quantized=True, exact=False, examples=[_EXPANDABLE])
 def expand_builtin(op: ops.GenericOperator) -> Replacement:
     """Write a builtin that has no typed operator with those that there are."""
     code = facts(op).get("code", "")

@@ -127,7 +127,12 @@ RESOLVED: dict[str, Expansion] = {
 }
 
 
-@rule(ops.GenericOperator, quantized=True)
+_CUSTOM = """graph(%x: f32[2]) {
+  return GenericOperator([%x, %x], name="AddV2", annotation=annotation({"code": "CUSTOM"})) : f32[2]
+}"""
+
+
+@rule(ops.GenericOperator, quantized=True, examples=[_CUSTOM])
 def resolve_custom(op: ops.GenericOperator) -> Replacement | None:
     """Write TensorFlow's and MediaPipe's well-known custom operators with typed ones."""
     require(facts(op).get("code") == "CUSTOM" and op.name in RESOLVED, "its meaning is not known")

@@ -89,7 +89,15 @@ def detach_recurrent_state(module: Module, expose: bool = False) -> int:
     return detached
 
 
-@rule(GenericOperator, quantized=True, exact=False)
+_RECURRENCE = """graph(%x: f32[1,2]) {
+  return GenericOperator(
+    [%x, [[1, 2]], [[0.5]], [1], variable f32[1,1]],
+    annotation=annotation({"code": "RNN", "options": {}, "state_slots": [4]}),
+  ) : f32[1,1]
+}"""
+
+
+@rule(GenericOperator, quantized=True, exact=False, examples=[_RECURRENCE])
 def unroll_recurrence(op: GenericOperator) -> Replacement:
     """Write an LSTM, an RNN or an SVDF step by step, in a loop if there are many steps."""
     require("state_slots" in facts(op), "its state is still attached")

@@ -13,16 +13,6 @@ def builtin_rules():
     return {rule.function: rule for rule in reversed(rules)}.values()
 
 
-def widened(rule):
-    """A target narrows a rule with `Rule.where` to what is large or illegal, which small graphs seldom are.
-
-    This is the rule as it was defined, so it covers every such use. It fires once at each site, since it may rely on
-    the target's condition to stop.
-    """
-    defined = next((other for other in _defined() if other.function is rule.function), rule)
-    return rule if defined is rule else defined.where(lambda op: not op.origin.rules)
-
-
 def _defined():
     modules = [module for name, module in sorted(sys.modules.items()) if name.startswith("nom_passes.")]
     return [value for module in modules for value in vars(module).values() if isinstance(value, nom.Rule)]

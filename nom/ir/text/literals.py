@@ -205,12 +205,13 @@ class LiteralReader(Scanner):
         values, keywords = self.arguments()
         # Only classes that are loaded already can be named: reading text imports nothing.
         classes: dict[str, Any] = {_class_name(c): c for c in _descendants(enum.Enum if word == "enum" else Annotation)}
-        if values and str(values[0]) not in classes:
+        is_named = bool(values) and isinstance(values[0], str)
+        if is_named and values[0] not in classes:
             raise self.error(f"the class {values[0]!r} is not loaded; import its module first", at)
         with self.blaming(at, f"this {word}"):
             if word == "enum":
                 return classes[values[0]][values[1]]
-            return (classes[values[0]] if values else Annotation)(*values[1:], **keywords)
+            return (classes[values[0]] if is_named else Annotation)(*values[is_named:], **keywords)
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         values: list[Any] = []

@@ -131,13 +131,12 @@ class _Parser(LiteralReader):
         if self.followed_by("=") and self.kind != "reference":
             name = self.name("the output's name")
             self.advance()
-        at, is_defined, value = self.at, self.kind == "reference", self.value()
+        at, value = self.at, self.value()
         with self.blaming(at, "the output"):
             tensor = self._graph._adopt_source(as_tensor(value))
-        own_name = tensor.name
-        self._graph._add_output(tensor, name if name is not None else own_name or f"output{len(self._graph.outputs)}")
-        if is_defined:
-            tensor.name = own_name
+        self._graph._add_output(
+            tensor, name if name is not None else tensor.name or f"output{len(self._graph.outputs)}"
+        )
 
     def _statement(self) -> None:
         labels = []
