@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from nom.rewrite.rule import Rule, require, rule
     from nom.rewrite.run import Run, notice
     from nom.rewrite.target import Target, TargetOptions, target
+    from nom.training import Progress, Training, train
     from nom.view.diff import Diff
     from nom.view.picture import Picture
 
@@ -82,6 +83,7 @@ _HOMES = {
     "nom.rewrite.rule": "Rule require rule",
     "nom.rewrite.run": "Run notice",
     "nom.rewrite.target": "Target TargetOptions target",
+    "nom.training": "Progress Training train",
     "nom.view.diff": "Diff",
     "nom.view.picture": "Picture",
 }
@@ -123,6 +125,7 @@ __all__ = [
     "Pass",
     "Picture",
     "Pipeline",
+    "Progress",
     "Quantization",
     "Replacement",
     "Return",
@@ -137,6 +140,7 @@ __all__ = [
     "Tensor",
     "TensorLike",
     "TensorType",
+    "Training",
     "Trait",
     "UnknownShape",
     "UnsupportedError",
@@ -169,6 +173,7 @@ __all__ = [
     "sample_inputs",
     "save",
     "target",
+    "train",
     "verify",
 ]
 

@@ -4,17 +4,26 @@ from .cleanup import cse, dce
 from .layouts import nhwc_interface
 from .standard import fuse, layout, simplify
 from .targets.onert import onert
+from .targets.onert_train import check_trainable, describe_training, onert_train
+from .targets.onert_train_batch import set_batch_size
+from .targets.onert_train_forms import host_forms, onert_forms
 from .targets.requantize import remove_fake_quant, remove_quant_dequant, remove_redundant_quantize
 
 __all__ = [
+    "check_trainable",
     "cse",
     "dce",
+    "describe_training",
     "fuse",
+    "host_forms",
     "layout",
     "nhwc_interface",
     "onert",
+    "onert_forms",
+    "onert_train",
     "remove_fake_quant",
     "remove_quant_dequant",
     "remove_redundant_quantize",
+    "set_batch_size",
     "simplify",
 ]

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from nom.cli import check, convert, diff, extract, optimize, passes, run, show
+from nom.cli import check, convert, diff, extract, optimize, passes, run, show, train
 from nom.cli.output import printable
 from nom.errors import NomError
 
@@ -26,6 +26,7 @@ for _command in (
     diff.diff,
     extract.extract,
     run.run,
+    train.train,
     passes.passes,
 ):
     app.command()(_command)
@@ -35,7 +36,7 @@ def main() -> None:
     """Status 0 is success, 1 a failed verification or a found difference, and 2 an input that nom refuses."""
     try:
         app(prog_name="nom")
-    except NomError as error:
+    except (NomError, OSError) as error:  # the latter from a plug-in's importer or exporter
         print(f"nom: {printable(error)}", file=sys.stderr)
         sys.exit(2)
     except MemoryError:

@@ -33,6 +33,10 @@ Inputs = Annotated[
 ExposeState = Annotated[
     bool, typer.Option("--expose-state", help="For onert: make state that lasts between runs inputs and outputs.")
 ]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="For onert-train: a setting, such as loss=cce. Repeatable."),
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE.py", help="Load rules, passes, targets and formats. Repeatable."),
@@ -51,6 +55,14 @@ def parse_shapes(settings: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
         if shapes.setdefault(name.strip(), shape) != shape:
             raise ModelError(f"--shape gives {name!r} two different shapes")
     return shapes
+
+
+def parse_settings(settings: Sequence[str] | None, target: str | None) -> dict[str, Any]:
+    from nom.rewrite.registry import _option
+
+    if settings and target in (None, "onert", "litert"):
+        raise ModelError("--set is for a target that has settings, such as --target onert-train")
+    return {key.replace("-", "_"): value for key, value in map(_option, settings or ())}
 
 
 def parse_names(lists: Sequence[str] | None) -> list[str]:

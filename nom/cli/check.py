@@ -26,6 +26,7 @@ def check(
     keep_input: a.KeepInputs = None,
     allow_custom: Annotated[bool, typer.Option("--allow-custom", help="Accept custom operators.")] = False,
     expose_state: a.ExposeState = False,
+    setting: a.Settings = None,
     plugin: a.Plugins = None,
 ) -> None:
     """Say what runs as it is, what will be rewritten and what cannot run. Writes nothing."""
@@ -40,7 +41,7 @@ def check(
         operators = _operators(source)
         for number, op in enumerate(operators):  # names may repeat
             op.origin = nom.Origin((str(number),))
-        settings = {"expose_state": True} if expose_state else {}
+        settings = a.parse_settings(setting, target) | ({"expose_state": True} if expose_state else {})
         options = nom.TargetOptions(allow_custom=allow_custom, extra=nom.Pipeline(*extra), settings=settings)
         pipeline = chosen.build(options)
         refusals = [part for part in pipeline.walk() if part.name == _REFUSAL and isinstance(part, nom.Pass)]

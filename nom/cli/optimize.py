@@ -16,7 +16,7 @@ import typer
 
 from nom.cli import arguments as a
 from nom.cli.output import format_size, print_notices, print_table, printable, progress, say
-from nom.errors import ModelError, RuleError
+from nom.errors import ModelError, NomError, RuleError
 
 if TYPE_CHECKING:
     from nom import Array, Module, Run
@@ -51,6 +51,7 @@ def optimize(
         list[str] | None, typer.Option(metavar="A,B", help="Run these instead of the target's optimisations.")
     ] = None,
     disable: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave out these passes or rules.")] = None,
+    setting: a.Settings = None,
     plugin: a.Plugins = None,
     verify: Annotated[bool, _flag("--verify", "Run the result on its runtime and compare it with the source.")] = False,
     inputs: a.Inputs = None,
@@ -86,7 +87,7 @@ def optimize(
         "exact": exact,
         "io_layout": io_layout and io_layout.value,
         "allow_custom": allow_custom,
-        "settings": {"expose_state": True} if expose_state else {},
+        "settings": a.parse_settings(setting, target) | ({"expose_state": True} if expose_state else {}),
         "passes": None if passes is None else a.parse_names(passes),
         "extra": extra if passes is None else (),
         "disable": a.parse_names(disable),
@@ -168,6 +169,8 @@ def _blame(source: Module, options: dict[str, Any], given: dict[str, Array] | No
         nom.optimize(source, **options, check="numeric", inputs=given)
     except RuleError as error:
         return f"culprit: {error}"
+    except NomError as error:
+        return f"the search for a culprit stopped: {error}"
     return "no single rule changes a value: rounding adds up, or the importer or the runtime is at fault"
 
 
