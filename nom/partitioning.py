@@ -11,6 +11,7 @@ import attrs
 
 from nom.errors import GraphError
 from nom.ir.graph import Graph
+from nom.ir.kinds import isa
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.order import is_ordered
 from nom.ir.shown import Shown
@@ -74,7 +75,7 @@ def _predicate(supported: Supported) -> Predicate:
         isinstance(cls, type) and issubclass(cls, NeuralNetOperator) for cls in classes
     ):
         raise GraphError(f"supported takes operator classes, such as [ops.Conv], or a function; not {supported!r}")
-    return lambda op: any(cls.classof(op) for cls in classes)
+    return lambda op: any(isa(op, cls) for cls in classes)
 
 
 def _stages(graph: Graph, supports: Predicate) -> list[tuple[list[NeuralNetOperator], list[NeuralNetOperator]]]:

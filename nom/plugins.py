@@ -74,6 +74,6 @@ def load_file(path: Path, *classes: type[Any]) -> list[Any]:
 
 def unknown_name(what: str, name: str, known: Iterable[str], otherwise: str = "") -> ModelError:
     names = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), names, n=3)
+    nearest = [each if each.isprintable() else repr(each) for each in difflib.get_close_matches(name.lower(), names)]
     mend = f"did you mean {' or '.join(nearest)}?" if nearest else otherwise or f"there are {', '.join(names)}"
     return ModelError(f"no {what} is called {name!r}; {mend}")

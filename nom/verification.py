@@ -10,13 +10,14 @@ import attrs
 import numpy as np
 
 from nom.errors import ExecutionError
-from nom.formats import suffix_of
+from nom.formats import Format, load, suffix_of
 from nom.ir.graph import Graph
 from nom.ir.interpreter import bind_inputs, run_graph, same_values
 from nom.ir.module import Module
 from nom.ir.samples import sample_inputs
 from nom.ir.types import Array
 from nom.ops import TO_NHWC
+from nom.plugins import offered
 from nom.rewrite.run import Run
 from nom.runtimes import Runtime, is_installed, run_file
 
@@ -70,18 +71,24 @@ def reference_outputs(path: Path, graph: Graph, inputs: Sequence[Array]) -> tupl
 def verify_file(
     path: Path, run: Run[Module], inputs: Sequence[Array], reference: tuple[str, list[Array]], *, loose: bool = False
 ) -> Verification:
-    """Run the file that the run's result was saved to, or evaluate that result if its format has no runtime."""
+    """Run the file that the run's result was saved to, or evaluate it if its format has no runtime."""
     source, result = run.source.main, run.result.main
     moved_inputs, moved_outputs = run.result.extras.get("moved_to_nhwc", ((), ()))
     fed = _to_nhwc(inputs, moved_inputs)
     runtime = RUNTIMES.get(suffix_of(path))
     try:
-        actual = run_file(path, fed).outputs if runtime else run_graph(result, fed)
+        actual = run_file(path, fed).outputs if runtime else run_graph(_read_back(path, result), fed)
     except ExecutionError as error:
         return Verification(runtime or EVALUATOR, reference[0], (Comparison(path.name, np.inf, False, str(error)),))
     tolerance = LOOSE_TOLERANCE if loose or any(tensor.quantization for tensor in source.tensors) else TOLERANCE
     pairs = zip(source.output_names, actual, _to_nhwc(reference[1], moved_outputs), strict=True)
     return Verification(runtime or EVALUATOR, reference[0], tuple(compare(*each, tolerance) for each in pairs))
+
+
+def _read_back(path: Path, saved: Graph) -> Graph:
+    """Through the importer where there is one, which tests the exporter too."""
+    has_importer = any(format.suffix == suffix_of(path) and format.load for format in offered(Format))
+    return load(path).main if has_importer or suffix_of(path) == ".nom" else saved
 
 
 def _to_nhwc(arrays: Sequence[Array], places: Sequence[int]) -> list[Array]:

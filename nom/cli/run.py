@@ -36,6 +36,8 @@ def run(
     suffix = suffix_of(model)
     if profile and suffix not in (".circle", ".nnpackage"):
         raise ModelError("--profile times onert, so it needs a .circle file or an nnpackage")
+    if output and output.suffix.lower() != ".npz":
+        raise ModelError(f"-o saves arrays, so the name must end in .npz, unlike {output.name}")
     graph = a.load_model(model, shape).main
     arrays = inputs_for(graph, a.load_arrays(inputs) if inputs else None)
     feed = dict(zip((tensor.name for tensor in graph.inputs), arrays)) if suffix == ".onnx" else arrays

@@ -24,6 +24,8 @@ class Branch(Instruction):
 
 @attrs.define(eq=False, getstate_setstate=False)
 class Return(Instruction):
+    """Ends the last block, with the graph's outputs."""
+
     opcode = Opcode.Return
     values: tuple[Tensor, ...]
 

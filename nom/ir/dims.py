@@ -90,4 +90,5 @@ def with_dim(shape: Sequence[Dim], axis: int, size: Dim) -> Shape:
 
 
 def format_shape(shape: Sequence[Dim]) -> str:
-    return f"[{','.join('?' if dim is None else str(dim) for dim in shape)}]"
+    words = ("?" if dim is None else str(dim) for dim in shape)
+    return f"[{','.join(word if word.isprintable() else repr(word) for word in words)}]"  # a model names its symbols

@@ -17,12 +17,16 @@ V = TypeVar("V", bound="Value")
 
 
 class ValueKind(enum.Enum):
+    """Which side of the hierarchy a value is on."""
+
     Value = enum.auto()
     Instruction = enum.auto()
     Data = enum.auto()
 
 
 class Opcode(enum.IntEnum):
+    """An instruction's part in control flow."""
+
     Generic = 0
     Branch = 1
     Return = 2
@@ -34,6 +38,8 @@ class Opcode(enum.IntEnum):
 
 
 class NNLayout(enum.Enum):
+    """The order of an image's axes."""
+
     Undefined = "Undefined"
     NCHW = "NCHW"
     NHWC = "NHWC"

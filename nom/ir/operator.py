@@ -19,7 +19,7 @@ from nom.ir.value import Annotation, Arithmetic, Const, Instruction, Tensor, Ten
 if TYPE_CHECKING:
     from nom.ir.graph import Graph
 
-Replacement: TypeAlias = "TensorLike | Sequence[TensorLike]"
+Replacement: TypeAlias = TensorLike | Sequence[TensorLike]
 DeclaredTypes: TypeAlias = TensorType | str | Sequence[TensorType | str] | None
 
 

@@ -69,6 +69,8 @@ class Value:
 
 @attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Instruction(Value):
+    """A step of a program: an operator, or what ends a basic block."""
+
     kind: ClassVar[ValueKind | NNKind] = ValueKind.Instruction
     value_kind = ValueKind.Instruction
     opcode: ClassVar[Opcode] = Opcode.Generic
@@ -80,6 +82,8 @@ class Instruction(Value):
 
 @attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Data(Value):
+    """What instructions read and write."""
+
     kind = ValueKind.Data
     value_kind = ValueKind.Data
 

@@ -105,7 +105,7 @@ def _is_state(tensor: Tensor) -> bool:
 
 def _keys(op: NeuralNetOperator, operands: tuple[Tensor | None, ...]) -> list[Hashable]:
     """What a partner should share with it, from the most to the least."""
-    attributes = [(key, value) for key, value in op.attributes.items() if not _holds_graphs(value)]
+    attributes = [(key, value) for key, value in op.attributes.items() if not _graphs_in(value)]
     roles = [
         each and (type(each).__name__, each.type) if each and labels.is_held(each) else bool(each) for each in operands
     ]
@@ -117,8 +117,8 @@ def _keys(op: NeuralNetOperator, operands: tuple[Tensor | None, ...]) -> list[Ha
     return [(0, look, wires, samples, name), (1, look, wires, samples), (2, look, wires), (3, look, name), (4, look)]
 
 
-def _holds_graphs(value: object) -> bool:
-    return any(isinstance(item, Graph) for item in (value if isinstance(value, tuple) else (value,)))
+def _graphs_in(value: object) -> list[Graph]:
+    return [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Graph)]
 
 
 def _is_readable(constant: Const) -> bool:
@@ -135,9 +135,10 @@ def _changes(old: NeuralNetOperator, new: NeuralNetOperator) -> Iterator[str]:
     for slot, (was, now) in enumerate(zip(old.operands, new.operands)):
         if isinstance(was, Const) and isinstance(now, Const) and (gap := _gap(was, now)):
             yield f"{labels.operand_name(new, slot)} {gap}"
-    if len(old.regions) != len(new.regions):
+    olds, news = ([body for value in op.attributes.values() for body in _graphs_in(value)] for op in (old, new))
+    if len(olds) != len(news):
         yield "the number of bodies differs"
-    yield from (f"body {b.name!r} differs" for a, b in zip(old.regions, new.regions) if align(a, b).differs)
+    yield from (f"body {b.name!r} differs" for a, b in zip(olds, news) if align(a, b).differs)
     if new.kind.name == "GenericOperator" and _spelled(old.annotation) != _spelled(new.annotation):
         yield "its options differ"
 

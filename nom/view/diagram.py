@@ -18,15 +18,19 @@ class Mark:
     badge: str = ""
 
 
-def _fitted(texts: list[str]) -> list[str]:
-    return [shorten(text, _LONGEST_LINE) for text in texts]
+def _fit(text: str) -> str:
+    return shorten(text, _LONGEST_LINE)
+
+
+def _fit_all(texts: list[str]) -> list[str]:
+    return list(map(_fit, texts))
 
 
 @attrs.define
 class Node:
     """`lines` starts with the title. A port is a value and not an operator; a stub leads out of the picture."""
 
-    lines: list[str] = attrs.field(converter=_fitted)
+    lines: list[str] = attrs.field(converter=_fit_all)
     colour: str = GREY
     is_port: bool = False
     is_stub: bool = False
@@ -39,7 +43,7 @@ class Node:
 class Edge:
     tail: int
     head: int
-    label: str = attrs.field(default="", converter=lambda text: shorten(text, _LONGEST_LINE))
+    label: str = attrs.field(default="", converter=_fit)
 
 
 @attrs.define

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,7 +15,9 @@ from nom.ir.value import Tensor
 from nom.view import labels
 from nom.view.diagram import Diagram, Edge, Mark, Node
 
-_FAR = 40  # rows. A longer edge cannot be followed, and its cost to the layout grows with its length.
+# Edges that skip more rows than this, alone or all together, start from a stub. They could not be followed, and the
+# layout's time grows with the square of their length.
+_FAR, _FAR_IN_ALL = 40, 1200
 _MOST_CONSTANTS, _MOST_ORIGINS = 5, 12
 
 Marks = Mapping[NeuralNetOperator, Mark]
@@ -62,15 +65,14 @@ class Sheet:
 
     def add_operators(self, operators: Sequence[NeuralNetOperator]) -> None:
         """They must be in topological order."""
-        rows, first_read = _rows(operators)
+        far = _far_reads(operators)
         for op in operators:
             number = self.diagram.add(self._box(op))
             self._sources.update(dict.fromkeys(op.results, number))
             wires = [(at, each) for at, each in enumerate(op.operands) if each and not labels.is_held(each)]
             order_matters = len(wires) > 1 and Trait.COMMUTATIVE not in labels.class_of(op).traits
             for slot, tensor in wires:
-                is_far = rows[op] - first_read[tensor] > _FAR
-                tail = self.diagram.add(self._port(tensor)) if is_far else self.source(tensor)
+                tail = self.diagram.add(self._port(tensor)) if (op, tensor) in far else self.source(tensor)
                 role = f"{labels.operand_name(op, slot)}: " if order_matters else ""
                 self.diagram.edges.append(Edge(tail, number, f"{role}{tensor.type}"))
 
@@ -95,12 +97,17 @@ class Sheet:
         return Node(text, labels.colour_of(op), mark=self.marks.get(op), tooltip=tooltip, link=self.links.get(op))
 
 
-def _rows(operators: Sequence[NeuralNetOperator]) -> tuple[dict[NeuralNetOperator, int], dict[Tensor, int]]:
-    """The row of each operator when all are as low as can be, and the highest row that reads each tensor."""
+def _far_reads(operators: Sequence[NeuralNetOperator]) -> set[tuple[NeuralNetOperator, Tensor]]:
+    """Rows are those of a layout in which each operator lies as low as it can."""
     rows: dict[NeuralNetOperator, int] = {}
     first_read: dict[Tensor, int] = {}
     for op in reversed(operators):
         row = rows[op] = min((first_read[result] for result in op.results if result in first_read), default=0) - 1
         for operand in op.inputs:
             first_read[operand] = min(row, first_read.get(operand, row))
-    return rows, first_read
+    skips = {
+        (op, each): rows[op] - first_read[each] for op in operators for each in op.inputs if not labels.is_held(each)
+    }
+    reads = sorted(skips, key=skips.__getitem__)
+    totals = itertools.accumulate(map(skips.__getitem__, reads))
+    return {read for read, total in zip(reads, totals) if skips[read] > _FAR or total > _FAR_IN_ALL + len(rows)}

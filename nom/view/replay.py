@@ -81,7 +81,7 @@ class Recorder(Context):
 
     def after_change(self, name: str, graph: Graph, site: NeuralNetOperator | None = None) -> None:
         if site is not None and name in self._names:
-            self._record(name, self._site and self._site.finish(name))
+            self._record(name, self._site.finish(name) if self._site else None)
         elif self._copy and (step := diff_graphs(self._copy, graph, _MOST_DRAWN)):
             self._record(name, attrs.evolve(step, title=f"{name} on {step.title}"))
         self._site = self._copy = None

@@ -34,6 +34,7 @@ svg a,svg a:hover{{text-decoration:none}}
 :target{{scroll-margin:4em}}
 tr:has(:target),summary:has(+:target){{background:{style.BLUE}22!important}}
 details>div{{margin-left:1.1em}}
+.nom .whole code{{white-space:nowrap}}
 .verdict{{padding:.5em .9em;border-left:4px solid;border-radius:4px}}
 .passed{{border-color:{style.GREEN};background:{style.GREEN}1c}}
 .failed{{border-color:{style.RED};background:{style.RED}1c}}
@@ -101,13 +102,13 @@ def _examples(run: Run[Module]) -> tuple[Markup, dict[str, str]]:
 
 
 def _graphs(run: Run[Module], anchors: Mapping[NeuralNetOperator, str]) -> Markup:
-    sides = []
-    for label, graph in (("source", run.source.main), ("result", run.result.main)):
+    sides: list[Markup] = []
+    for label, graph in (("The result", run.result.main), ("The source", run.source.main)):
         count = len(graph.operators)
         part = None if count <= _MOST_DRAWN else graph.operators[:_MOST_DRAWN]
         remark = plural(count, "operator") if part is None else f"the first {_MOST_DRAWN} of {count:,} operators"
-        sides.append(tag("div", note(f"{label}, {remark}"), framed(draw(graph, part, links=anchors))))
-    return join(note("An operator of the result links to its origin."), tag("div.nom-pair", sides))
+        sides.append(details(f"{label}, {remark}", framed(draw(graph, part, links=anchors)), open=not sides))
+    return join(note("An operator of the result links to its origin."), sides)
 
 
 def _origins(graph: Graph, anchors: Mapping[NeuralNetOperator, str], links: Mapping[str, str]) -> Markup:
@@ -117,8 +118,11 @@ def _origins(graph: Graph, anchors: Mapping[NeuralNetOperator, str], links: Mapp
         listed = code(", ".join(sources))
         if len(sources) > _SOURCES_SHOWN:
             listed = details(code(f"{sources[0]} and {len(sources) - 1:,} more"), listed)
-        rules = [[tag("a", code(rule), href=links.get(rule) and f"#{links[rule]}"), " "] for rule in op.origin.rules]
-        what = tag("span", code(labels.heading(op)), id=anchors[op], title=labels.one_line(op))
-        rows.append([place, what, code(", ".join(str(result.type) for result in op.results)), listed, rules])
+        rules = [
+            [tag("a.whole", code(rule), href=links.get(rule) and f"#{links[rule]}"), " "] for rule in op.origin.rules
+        ]
+        what = tag("span.whole", code(labels.heading(op)), id=anchors[op], title=labels.one_line(op))
+        types = [[tag("span.whole", code(result.type)), " "] for result in op.results]
+        rows.append([place, what, types, listed, rules])
     header = ["", "operator", "result", "from the source's", "made by"]
-    return join(note(f"graph {graph.name}"), table(header, rows, (0,)))
+    return join(note(f"graph {graph.name}"), tag("div", table(header, rows, (0,)), style="overflow-x:auto"))

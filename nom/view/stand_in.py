@@ -24,7 +24,7 @@ _LIKE: dict[type[NeuralNetOperator], str] = {
     GenericOperator: "CUSTOM IF WHILE",
 }
 _CLASS_BY_CODE = {code: cls for cls, codes in _LIKE.items() for code in codes.split()}
-_ENUMS = {
+_ENUMS: dict[str, tuple[str, dict[int, str | None]]] = {
     "padding": ("padding", {0: "same", 1: "valid"}),
     "fused_activation_function": ("activation", {0: None, 1: "relu", 2: "relu_n1_to_1", 3: "relu6", 4: "tanh"}),
 }
@@ -43,7 +43,7 @@ def stand_in(source: onert.Graph) -> Graph:
         op = GenericOperator(
             [tensor(index) if index.valid else None for index in operation.inputs],
             name=operation.label,
-            type=[source.operands[index].type for index in results],  # type: ignore[arg-type]
+            type=[source.operands[index].type for index in results],
             annotation=Appearance(_options(operation), _CLASS_BY_CODE.get(operation.code, ops.Softmax)),
         )
         op.origin = operation.origin

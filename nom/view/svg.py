@@ -17,6 +17,7 @@ _TITLE, _DETAIL = 13, 10.5  # font sizes
 _LINE, _PADDING, _MARGIN = 14, 10, 6
 _ADVANCE = 0.61  # of a monospace character, in ems
 _SMALLEST_SCALE = 0.7  # a narrower frame scrolls
+_MANY_EDGES = 650
 _POINTS_PER_INCH = 72
 
 Point = tuple[float, float]
@@ -76,7 +77,7 @@ def _lay_out(diagram: Diagram, sizes: Sequence[Point]) -> Any:
     import pygraphviz
 
     # The limits bound the passes that only polish, which take most of the time in a large graph.
-    effort = "nslimit=2 mclimit=0.3" if len(sizes) > 300 else ""
+    effort = "nslimit=0.3 mclimit=0.2 searchsize=5" if len(diagram.edges) > _MANY_EDGES else ""
     statements = [
         f"graph [ranksep=0.22 nodesep=0.25 {effort}]",
         'node [shape=box fixedsize=true label=""]',

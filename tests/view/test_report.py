@@ -1,0 +1,102 @@
+"""The report and the notebook cells, as Chromium sees them."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import nom
+from nom.view.markup import visible
+from support.command_line import HOSTILE, hostile_graph, in_process, write_network
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+FLAGS += " --disable-component-update --disable-sync --dump-dom"
+
+# A page of our own holds each document in a frame with a colour scheme, and writes down what became of it.
+PROBE = """<!doctype html><meta charset="utf-8"><body>%s<script>
+onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
+  const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
+  const style = element => frame.contentWindow.getComputedStyle(element);
+  all("details").forEach(each => each.open = true);
+  return {
+    title: page.title,
+    text: page.body.textContent,
+    foreign: all("script, img, iframe, link, object").length,
+    broken: all("a[href]").map(a => a.getAttribute("href")).filter(to => !page.getElementById(to.slice(1))),
+    background: style(page.documentElement).backgroundColor,
+    inks: [...new Set([...all("text").map(each => style(each).fill), ...all("td").map(each => style(each).color)])],
+    boxes: all("svg rect").length,
+    spilled: all("rect ~ text").filter(t => t.getBBox().width > t.parentNode.querySelector("rect").getBBox().width)
+      .map(each => each.textContent),
+    scrolls: page.documentElement.scrollWidth > frame.clientWidth,
+  };
+}));
+</script>"""
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    write_network(tmp_path)
+    return in_process(monkeypatch, capsys, tmp_path)
+
+
+def inspect_in_browser(pages, folder, dark):
+    frames = "".join(f'<iframe width="900" srcdoc="{html.escape(page)}"></iframe>' for page in pages)
+    (folder / "probe.html").write_text(PROBE % frames, encoding="utf-8")
+    flags = [
+        *FLAGS.split(),
+        f"--user-data-dir={folder / 'profile'}",
+        f"--blink-settings=preferredColorScheme={1 - dark}",
+    ]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    done = subprocess.run([CHROMIUM, *flags, (folder / "probe.html").as_uri()], capture_output=True, timeout=120)
+    return json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout.decode(), re.S)[1]))
+
+
+def brightness(colour):
+    return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+
+def test_the_report_has_passes_origins_and_the_verification(cli):
+    assert "wrote r.html" in cli("optimize model.onnx -o o.tflite --verify --report r.html").out
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert "<b>Verified</b> on litert" in page
+    assert "<code>image_to_nhwc</code> 1 change" in page
+    origins = page.partition('<h2 id="origins">')[2]
+    for op in nom.load("o.tflite").main.operators:
+        assert all(source in origins for source in op.origin.sources)
+    assert "image_to_nhwc" in origins
+    assert re.findall(r"\w+://[^\"]*", page.replace("http://www.w3.org/2000/svg", "")) == []
+
+
+def test_a_report_says_when_nothing_was_verified(cli):
+    cli("optimize model.onnx -o o.circle --report r.html")
+    assert "Not verified" in Path("r.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.parametrize("dark", [False, True])
+def test_in_chromium(cli, tmp_path, dark):
+    name = "".join(HOSTILE)
+    nom.save(graph := hostile_graph(name), "<img src=x>.nom")
+    cli("optimize model.onnx -o o.circle --report plain.html")
+    assert cli("optimize -o o.nom --verify --report hostile.html", "<img src=x>.nom").status == 0
+    # A notebook's theme is its own, whatever the system prefers.
+    ink, paper = ("#111", "#fff") if dark else ("#eee", "#111")
+    cell = f'<!doctype html><html style="color:{ink};background:{paper}">{graph._repr_html_()}'
+    reports = [Path(each).read_text(encoding="utf-8") for each in ("plain.html", "hostile.html")]
+    plain, hostile, notebook = inspect_in_browser([*reports, cell], tmp_path, dark)
+    for page in (plain, hostile, notebook):
+        assert (page["foreign"], page["broken"], page["spilled"], page["scrolls"]) == (0, [], [], False)
+        assert page["boxes"] >= 6
+        assert min(abs(brightness(each) - brightness(page["background"])) for each in page["inks"]) > 150
+    assert (brightness(plain["background"]) < 128) == dark
+    assert hostile["title"].startswith("<img src=x>.nom")
+    assert visible(name) in hostile["text"]
+    assert visible(name) in notebook["text"]
