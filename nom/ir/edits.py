@@ -53,13 +53,13 @@ def swap(graph: Graph, a: NeuralNetOperator, b: NeuralNetOperator) -> tuple[Neur
 def convert(graph: Graph, op: NeuralNetOperator, cls: type[Op], changes: dict[str, Any]) -> Op:
     graph._check_member(op)
     shared = {key: value for key, value in op.attributes.items() if key in cls.schema.defaults}
-    for key, value in op.attributes.items():
-        if key == "activation" and value and key not in shared:
-            raise GraphError(f"{cls.__name__} cannot carry the fused activation of {op!r}")
+    if op.attributes.get("activation") and "activation" not in shared:
+        raise GraphError(f"{cls.__name__} cannot carry the fused activation of {op!r}")
     operands = list(op.operands)
     while operands and operands[-1] is None:
         operands.pop()
-    arguments = cls.schema.by_slot(operands) | shared | {"name": op.name, "annotation": op.annotation}
+    arguments: dict[str, Any] = cls.schema.by_slot(operands) | shared
+    arguments.update(name=op.name, annotation=op.annotation)
     new = cls(**(arguments | changes))
     new.origin = op.origin
     _take_place(graph, op, new)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from nom.ir.module import Module, as_module
 from nom.ir.operator import NeuralNetOperator, as_tensors
 from nom.ir.order import detached_operators
 from nom.ir.types import Array, DType, TensorType
-from nom.ir.value import Const, Tensor
+from nom.ir.value import Const, Tensor, UnknownShape
 
 
 def evaluate(model: Graph | Module, inputs: Mapping[str, npt.ArrayLike] | None = None) -> dict[str, Array]:
@@ -99,7 +100,7 @@ def run_operator(op: NeuralNetOperator, operands: Sequence[Array | None]) -> lis
     ]
     try:
         with np.errstate(all="ignore"):
-            computed = op.evaluate(*arrays)
+            computed = _evaluate(op, arrays)
             results = [
                 tensor.quantization.quantize(np.asarray(array), tensor.dtype)
                 if real and tensor.quantization
@@ -112,6 +113,19 @@ def run_operator(op: NeuralNetOperator, operands: Sequence[Array | None]) -> lis
         if not tensor.type.admits(array.shape):
             raise GraphError(f"{op!r} computed an array of shape {list(array.shape)}")
     return results
+
+
+def _evaluate(op: NeuralNetOperator, arrays: Sequence[Array | None]) -> Any:
+    """`evaluate` may rely on sizes and canonical axes, so where types left them open it is inferred for these arrays."""
+    if op.regions or op._needs_declared_types():
+        return op.evaluate(*arrays)
+    if all(operand.type.shape is not None for operand in op.inputs):
+        with suppress(UnknownShape):
+            return op.evaluate(*arrays)
+    if op.is_quantized:
+        return op.evaluate(*arrays)
+    operands = [None if array is None else Const(array, copy=False) for array in arrays]
+    return op.with_operands(operands, type=None).evaluate(*arrays)
 
 
 def _listed(computed: Any) -> Iterable[Any]:

@@ -270,6 +270,10 @@ class BitShift(Binary):
     dtypes = INTEGERS
     direction: Literal["left", "right"] = "left"
 
+    def infer(self) -> TensorType:
+        ensure(self.direction in ("left", "right"), "the direction is left or right")
+        return Elementwise.infer(self)
+
     def evaluate(self, *operands: Any) -> Any:
         return (np.left_shift if self.direction == "left" else np.right_shift)(*operands)
 

@@ -34,7 +34,8 @@ def size_product(sizes: Iterable[Size]) -> Size:
         product = b if a == 1 else a if b == 1 else a * b
         return product if isinstance(product, int) else as_tensor(product)
 
-    return functools.reduce(multiply, sizes, 1)
+    one: Size = 1
+    return functools.reduce(multiply, sizes, one)
 
 
 def size_vector(sizes: Sequence[Size]) -> Tensor:

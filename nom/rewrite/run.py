@@ -34,7 +34,7 @@ class Statistics:
     name: str
     hits: int = 0
     seconds: float = 0.0
-    rules: dict[str, Statistics] = attrs.field(factory=dict)
+    rules: dict[str, Statistics] = attrs.Factory(dict)
 
     def count(self, rule: str, hits: int, seconds: float) -> None:
         entry = self.rules.get(rule) or self.rules.setdefault(rule, Statistics(rule))

@@ -114,7 +114,7 @@ class Builder:
             bound = self.bindings[pattern.name]
             return bound.results[0] if isinstance(bound, NeuralNetOperator) else bound  # type: ignore[no-any-return]
         if wish.optional and NoneType in pattern.classes and not dice.part("present").below(3):
-            return self.bindings.setdefault(pattern.name, None)  # type: ignore[no-any-return]
+            return self.bindings.setdefault(pattern.name, None)
         if wants_operator(pattern):
             return self.operator(pattern, wish, dice).results[0]
         leaf = self._leaf(pattern, wish, dice)
@@ -155,7 +155,7 @@ class Builder:
         return self.any_of([dice.pick(named if named and not dice.one_in(6) else _NEIGHBOURS)], wish, dice, reading)
 
     def _member(self, families: Sequence[type[NeuralNetOperator]], dice: Dice) -> type[NeuralNetOperator]:
-        members = [cls for family in families for cls in members_of(family, len(NNKind.registered))]
+        members = [cls for family in families for cls in members_of(family)]
         named = [cls for cls in self.scope.hints.classes if issubclass(cls, tuple(families)) and not _is_family(cls)]
         dice = dice.part("class")
         return dice.pick(named if named and len(members) > 4 and dice.one_in(2) else members or named)
@@ -237,9 +237,13 @@ def _is_family(cls: type[NeuralNetOperator]) -> bool:
     return any(subclass.__module__.partition(".")[0] == package for subclass in cls.__subclasses__())
 
 
-@functools.cache
-def members_of(family: type[NeuralNetOperator], kinds_known: int) -> list[type[NeuralNetOperator]]:
+def members_of(family: type) -> list[type[NeuralNetOperator]]:
     """Other packages' operators are left out, so that what happens to be imported does not change the search."""
+    return _members(family, len(NNKind.registered))
+
+
+@functools.cache
+def _members(family: Any, kinds_known: int) -> list[type[NeuralNetOperator]]:
     if not _is_family(family):
         return [family]
     package = family.__module__.partition(".")[0]

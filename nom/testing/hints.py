@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
+import contextlib
 import math
+import typing
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, UnionType
 from typing import Any
 
 import attrs
@@ -51,6 +52,12 @@ def _is_numeric(value: object) -> bool:
     return all(map(_is_numeric, value)) if isinstance(value, tuple) else type(value) is int
 
 
+def _enclosed(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # a variable that is not assigned yet
+            yield cell.cell_contents
+
+
 def _mentions(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
     if isinstance(value, FunctionType):
         is_ours = (value.__module__ or "").partition(".")[0] in ("nom", "numpy") and depth < _CALL_DEPTH
@@ -59,7 +66,7 @@ def _mentions(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
             own = list(_mentions(value.__code__, depth, seen))
             yield from own
             named = [value.__globals__.get(name) for name in own if isinstance(name, str)]
-            for outer in (*named, *inspect.getclosurevars(value).nonlocals.values(), *(value.__defaults__ or ())):
+            for outer in (*named, *_enclosed(value), *(value.__defaults__ or ())):
                 yield from _mentions(outer, depth - 1, seen)
     elif isinstance(value, CodeType):
         yield from value.co_names
@@ -69,4 +76,4 @@ def _mentions(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
         for item in value:
             yield from _mentions(item, depth, seen | {id(value)} if isinstance(item, list) else seen)
     else:
-        yield from getattr(value, "__args__", None) or [value] if type(value).__name__ == "UnionType" else [value]
+        yield from typing.get_args(value) if isinstance(value, UnionType) else [value]

@@ -222,7 +222,7 @@ class Site:
             return dice.pick((1e-3, 0.5, 1e-5, 1e-6, 1e-12))
         if name == "layout":
             return dice.pick((NNLayout.NCHW, NNLayout.NHWC)) if default is not NNLayout.Undefined else default
-        value = self._of_type(_annotations(self.cls).get(name, type(default)), len(shape), dice)
+        value = self._of_type(_annotations(typing.cast(Any, self.cls)).get(name, type(default)), len(shape), dice)
         if value is _UNSET and default is REQUIRED:
             raise Unbuildable(f"nothing tells what {self.cls.__name__} takes as {name}")
         return default if value is _UNSET else value
@@ -244,7 +244,7 @@ class Site:
             return int(dice.pick((1, 2, 0, 3, -1, 4, *(number for number in hints.numbers if abs(number) <= 64))))
         options = {bool: (False, True), NoneType: (None,), str: [word for word in hints.words if word.isidentifier()]}
         is_enum = isinstance(hint, type) and issubclass(hint, enum.Enum)
-        return dice.pick(list(hint) if is_enum else options.get(hint) or (_UNSET,))  # type: ignore[arg-type]
+        return dice.pick(list(hint) if is_enum else options.get(hint) or (_UNSET,))
 
     # The operator
 
@@ -276,9 +276,9 @@ def _same_form(a: object, b: object) -> bool:
 
 
 @functools.cache
-def _annotations(cls: type[NeuralNetOperator]) -> dict[str, Any]:
+def _annotations(cls: Any) -> dict[str, Any]:
     """Resolved one at a time, as a class may well have annotations that exist only for the type checker."""
-    hints = {}
+    hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         for name, hint in vars(base).get("__annotations__", {}).items():
             if name in cls.schema.defaults:

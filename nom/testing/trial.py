@@ -66,7 +66,7 @@ def try_rule(rule: Rule, case: Case, non_finite: bool) -> Outcome:
                     outcome = outcome if roots else Outcome(_place_of(declined), str(declined))
                     continue
                 made = [op.kind for op in detached_operators(news, {}) if op.graph is None]
-                outcome = Outcome((frozenset(made), op.kind, news and news[0].dtype.is_float))
+                outcome = Outcome((frozenset(made), op.kind, any(new.dtype.is_float for new in news)))
                 roots += [originals.get(root, root) for root in match.roots]
                 break
         if not roots:

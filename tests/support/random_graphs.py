@@ -26,10 +26,15 @@ REFUSED = (Unbuildable, nom.NomError, ValueError, TypeError, IndexError, ZeroDiv
 @functools.cache
 def _choices():
     """Quantised tensors round at every step, so they are tested against LiteRT and not here."""
-    classes = members_of(nom.NeuralNetOperator, 0)
+    classes = members_of(nom.NeuralNetOperator)
     classes = [cls for cls in classes if cls not in (ops.Quantize, ops.Dequantize, ops.Reinterpret)]
     rules = sorted(builtin_rules(), key=lambda r: r.name)
     return classes, [rule.patterns for rule in rules if len(rule.parameters) > 1]
+
+
+def _is_ordinary(tensor):
+    """onert's Python API cannot feed an empty tensor."""
+    return 0 < (tensor.type.size or 0) <= 5000 and tensor.dtype in SCOPE.dtypes
 
 
 def random_case(seed, size=8):
@@ -49,7 +54,7 @@ def random_case(seed, size=8):
                 family = rng.choice(COMMON if rng.random() < 0.6 else classes)
                 made = [builder.any_of([family], wish, dice.part(step), reading)]
             fresh = [result for op in made for result in op.results]
-            if all(result.type.size and result.type.size <= 5000 and result.dtype in SCOPE.dtypes for result in fresh):
+            if all(map(_is_ordinary, fresh + [operand for op in made for operand in op.inputs])):
                 results += fresh
                 builder.leaves += fresh
         if len(results) >= size:

@@ -139,7 +139,8 @@ def _class_name(cls: type) -> str:
 
 
 def _descendants(base: type) -> Iterator[type]:
-    for cls in type.__subclasses__(base):
+    subclasses: list[type] = base.__subclasses__()
+    for cls in subclasses:
         yield cls
         yield from _descendants(cls)
 

@@ -52,8 +52,9 @@ def _geometry(site: Site, kernel: Sequence[int], wanted: Sizes) -> list[int]:
         if style == "same" and not issubclass(site.cls, ops.ConvTranspose):
             return "same"
         spare = issubclass(site.cls, ops.Convolution)  # a pool's window must not lie in the padding alone
-        amounts = {"none": lambda n: 0, "any": lambda n: dice.below(n + spare)}.get(style, lambda n: (n - 1) // 2)
-        return [(amounts(size), amounts(size)) for size in kernel]
+        if style == "any":
+            return [(dice.below(size + spare), dice.below(size + spare)) for size in kernel]
+        return [(0 if style == "none" else (size - 1) // 2,) * 2 for size in kernel]
 
     pads = site.attribute("pads", choose_pads)
     sizes = []

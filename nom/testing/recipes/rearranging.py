@@ -68,7 +68,7 @@ def _squeeze(site: Site) -> None:
 def _unsqueeze(site: Site) -> None:
     fixed, wished = site.fixed("axes"), site.wish.shape
     count = site.dice.between(1, 2) if fixed is None else len(fixed)
-    shape = None if fixed is None else [None] * (rank_for(site, fixed) - count)
+    shape: list[int | None] | None = None if fixed is None else [None] * (rank_for(site, fixed) - count)
     axes = some_axes(site.dice, [axis for axis, size in enumerate(wished or ()) if size in (1, None)], count)
     if wished:
         axes = axes if fixed is None or None in fixed else [axis % len(wished) for axis in fixed]
@@ -87,7 +87,7 @@ def _permutation(dice: Dice, rank: int) -> Sequence[int]:
 @recipe(ops.Transpose)
 def _transpose(site: Site) -> None:
     fixed, wished = site.fixed("perm"), site.wish.shape
-    shape = None if fixed is None else [None] * len(fixed)
+    shape: list[int | None] | None = None if fixed is None else [None] * len(fixed)
     perm = fixed if fixed is not None and None not in fixed else _permutation(site.dice, len(wished or ()))
     if wished is not None and len(wished) == len(perm):
         shape = [wished[axis] for axis in ops.inverse_permutation(perm)]
@@ -188,9 +188,9 @@ def _pads(rank: int, dice: Dice, room: Sequence[int | None]) -> list[tuple[int, 
 def _pad(site: Site) -> None:
     fixed, wished = site.fixed("pads"), site.wish.shape
     pads = _pads(len(wished), site.dice, wished) if wished is not None else []
-    shape = None if fixed is None else [None] * len(fixed)
+    shape: list[int | None] | None = None if fixed is None else [None] * len(fixed)
     if wished is not None and fixed is None:
-        shape = [size and size - sum(pair) for size, pair in zip(wished, pads)]  # type: ignore[misc]
+        shape = [size and size - sum(pair) for size, pair in zip(wished, pads)]
     x = site.operand("x", site.passing(shape, NUMBERS))
     site.attribute("pads", lambda dice: pads if len(pads) == x.rank else _pads(x.rank, dice, [None] * x.rank))
     mode = site.attribute("mode", lambda dice: dice.pick(["constant"] * 4 + ["reflect", "edge", "symmetric", "wrap"]))

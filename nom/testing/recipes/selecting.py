@@ -32,7 +32,7 @@ def _table(site: Site) -> Tensor:
 def _gather(site: Site) -> None:
     x = _table(site)
     axis = any_axis(site, x.rank)
-    shapes = [[], [None], [site.wanted(x.rank)[axis] or x.dim(axis)], [None, None]]
+    shapes: list[list[int | None]] = [[], [None], [site.wanted(x.rank)[axis] or x.dim(axis)], [None, None]]
     _indices(site, site.dice.pick(shapes), x.dim(axis), site.attribute("wraps"))
 
 
