@@ -19,7 +19,7 @@ CONSTANTS = {
     **{"variance": abs(noise(4)) + 0.1, "w": noise(4, 4, 3, 3), "point": noise(4, 4, 1, 1), "half": noise(4, 2, 2, 2)},
     **{"dense": noise(4, 64), "column": noise(4, 1), "ones": np.ones((3, 1, 1, 1), np.float32), "seed": noise(4, 1, 1)},
     **{"border": [0, 0, 1, 2, 0, 0, 2, 1], "crop": [0, 0, -1, 1, 0, 0, 0, -1], "deep": [0, 1, 0, 0, 0, 0, 0, 0]},
-    **{"zero": 0.0, "one": 1.0, "two": 2.0, "five": 5.0, "tiny": 1e-9, "root": 2**0.5, "point5": 0.5, "third": 0.3},
+    **{"zero": 0.0, "one": 1.0, "two": 2.0, "five": 5.0, "tiny": 1e-9, "root": 2**0.5, "point5": 0.5, "prime": 41.0},
     **{
         "flat": [4, 16],
         "copy": [0, 4, -1],
@@ -45,11 +45,11 @@ TRAPS = {
     "pool pads that are not same": "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(x)",
     "transposed crop": "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w)",
     "second consumer": f"c = Conv(x, w) n = {NORM.format('c')} y = Add(c, n)",
-    "fused value is an output": f"z = Conv(x, w) n = {NORM.format('z')} r = Relu(n) e = Exp(r) y = Sin(e)",
+    "fused value is an output": f"z = Conv(x, w) n = {NORM.format('z')} r = Relu(n) e = Sqrt(r) y = Neg(e)",
     "activated value is an output": "z = Add(x, x) y = Relu(z)",
     "shared weights": f"a = Conv(x, w, bias) b = Conv(x, w, bias) y = {NORM.format('a')} z = Mul(b, seed)",
     "norm after a transposed conv": f"c = ConvTranspose(x, w, bias) y = {NORM.format('c')}",
-    "norm after a grouped transposed conv": f"c = ConvTranspose<group=2, strides=[2,2]>(x, half) y = {NORM.format('c')}",
+    "norm after grouped transposed": f"c = ConvTranspose<group=2, strides=[2,2]>(x, half) y = {NORM.format('c')}",
     "norm after an activation": f"c = Conv(x, w) r = Relu(c) y = {NORM.format('r')}",
     "norm across a matmul's rows": f"m = MatMul(x, point2) y = {NORM.format('m')}",
     "gemm attributes": f"f = Flatten(x) g = Gemm<alpha=0.5, beta=3.0, transB=1>(f, dense, bias) y = {NORM.format('g')}",
@@ -67,9 +67,9 @@ TRAPS = {
     "zero copies a size": "r = Reshape(x, flat) y = Reshape(r, copy)",
     "reversing slice": "y = Slice(x, last, lowest, last, last)",
     "negative indices": "y = Gather<axis=1>(x, picks) c = Clip(x, , zero) i = Cast<to=7>(c) z = Gather(bias, i)",
-    "integer signs": "s = Mul(x, five) i = Cast<to=7>(s) q = Div(dividends, divisors) d = Div(i, divisors) y = Add(d, q)"
-    " z = Mod<fmod=1>(i, divisors)",
-    "division before rounding": "f = Floor(x) m = Mul(f, third) d = Div(m, third) y = Floor(d) z = Cast<to=6>(d)",
+    "integer signs": "s = Mul(x, five) i = Cast<to=7>(s) q = Div(dividends, divisors) d = Div(i, divisors)"
+    " y = Add(d, q) z = Mod<fmod=1>(i, divisors)",
+    "division before rounding": "f = Floor(x) m = Mul(f, prime) d = Div(m, prime) y = Floor(d) z = Cast<to=6>(d)",
     "nearest ties": "y = Resize(x, , scales)",
     "layout before flatten": "c = Conv(x, point) n = InstanceNormalization(c, gamma, beta) f = Flatten(n)"
     " y = Gemm<transB=1>(f, dense)",
@@ -82,7 +82,7 @@ TRAPS = {
     "output that is the input": "z = Identity(x) y = Neg(x)",
     "consumer inside a branch": f"c = Conv(x, w) y = {NORM.format('c')} s = ReduceSum<keepdims=0>(y) t = Less(s, zero)"
     " z = If(t) <then_branch = p () => (u) { u = Neg(c) }, else_branch = q () => (v) { v = Exp(c) }>",
-    "constant that would bloat": "e = Expand(seed, large) p = GlobalMaxPool(x) m = Mul(e, p) y = ReduceMax(m, spatial)",
+    "constant that bloats": "e = Expand(seed, large) p = GlobalMaxPool(x) m = Mul(e, p) y = ReduceMax(m, spatial)",
 }
 
 

@@ -115,7 +115,8 @@ class _Lowering:
     def _lower(self, op: NeuralNetOperator) -> None:
         kept: Mapping[str, Any] = op.annotation.data if op.annotation else {}
         fields: dict[str, Any]
-        if isinstance(op, _SIZED_BY_VALUES) or not self._sized_while_running.isdisjoint(op.operands):
+        reads_sizes = isinstance(op, _SIZED_BY_VALUES) or (isinstance(op, ops.Reinterpret) and not op.type.is_static)
+        if reads_sizes or not self._sized_while_running.isdisjoint(op.operands):
             self._sized_while_running.update(op.results)
         if isinstance(op, ops.GenericOperator) and "code" in kept:
             code = kept["code"]

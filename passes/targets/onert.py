@@ -10,7 +10,7 @@ from ..standard import front_end
 from .legality import refusal
 from .legalize_floats import compute_in_f32
 from .legalize_onert import legalize_for_onert
-from .onert_control_flow import copy_read_outputs, guard_loops, open_branch_results
+from .onert_control_flow import check_ports, copy_read_outputs, guard_loops, open_branch_results
 from .onert_empty import broadcast_before_empty
 from .onert_legality import judge
 from .onert_tflite import adapt_tflite, declare_unsigned_inputs
@@ -36,4 +36,5 @@ def onert(options: TargetOptions) -> Pipeline:
         copy_read_outputs,
         declare_unsigned_inputs,
         refusal("onert", judge),
+        check_ports,
     )

@@ -1,12 +1,28 @@
-"""Ways around the faults in onert's handling of graph outputs, If and While."""
+"""Ways around the faults in onert's handling of inputs, outputs, If and While."""
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 
-from nom import DType, Graph, Module, NeuralNetOperator, Tensor, Trait, graph_pass, ops
+from nom import DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
 
 from .onert_legality import MAX_RANK, is_cast_byte, is_sized_at_run_time
+
+
+@graph_pass(keeps_values=False, scope="entries")
+def check_ports(graph: Graph) -> int:
+    """Refuse inputs and outputs that onert crashes on even if no operator touches them."""
+    for name, x in (*((x.name, x) for x in graph.inputs), *zip(graph.output_names, graph.outputs)):
+        if x.type.shape is not None and x.rank > MAX_RANK:
+            raise UnsupportedError(
+                f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
+            )
+        if x.type.shape is None and x in graph.inputs:
+            raise UnsupportedError(
+                f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
+            )
+    return 0
 
 
 def _graph_over(name: str, values: tuple[Tensor, ...]) -> tuple[Graph, list[Tensor]]:

@@ -17,7 +17,6 @@ NHWC = nom.NNLayout.NHWC
 
 @dataclass
 class Sample:
-    name: str
     graph: nom.Graph
     feeds: list  # of lists of inputs, which have different sizes if the sample is open
     expected: list
@@ -235,34 +234,47 @@ def _images():
     yield "InstanceNorm", lambda x: ops.InstanceNorm(image(x), x.constant((4,)), x.constant((4,)), layout=NHWC)
 
 
-def _sample(name: str, build: Callable, shape, dtype, is_open):
-    feeds = []
-    if is_open and (dtype == "u8" or not shape):
-        return None  # onert's Python binding cannot resize a u8 input
-    for seed, grow in enumerate((-9, 2, 4, 0) if is_open else (None, None)):
-        inputs = _Inputs(shape, dtype, grow, seed)
+@dataclass
+class Recipe:
+    build: Callable
+    shape: tuple
+    dtype: str
+    is_open: bool
+
+    def _built(self, grow, seed):
+        if self.is_open and (self.dtype == "u8" or not self.shape):
+            return None  # onert's Python binding cannot resize a u8 input
+        inputs = _Inputs(self.shape, self.dtype, grow, seed)
         try:
-            op = build(inputs)
+            op = self.build(inputs)
         except (nom.GraphError, IndexError):
             return None  # the operator is not defined on such operands
-        feeds.append(inputs.arrays)
-    for place, result in enumerate(op.results):
-        inputs.graph.output(result, f"y{place}")
-    sample = Sample(name, inputs.graph, [], [])
-    for feed in feeds:
-        with contextlib.suppress(nom.NomError):  # not every operator takes every size
-            expected = list(nom.evaluate(inputs.graph, feed).values())
-            fits = all(array.dtype != np.int64 or (abs(array) < 2**31).all() for array in expected)  # i64 is narrowed
-            if fits and (not is_open or all(array.size for array in expected)):
-                sample.feeds.append(list(feed.values()))
-                sample.expected.append(expected)
-    return sample if sample.feeds else None
+        for place, result in enumerate(op.results):
+            inputs.graph.output(result, f"y{place}")
+        return inputs
+
+    def graph(self):
+        inputs = self._built(0 if self.is_open else None, 0)
+        return inputs and inputs.graph
+
+    def __call__(self):
+        """The Sample, or None if this is not a valid operator."""
+        sample = Sample(self.graph(), [], [])
+        for seed, grow in enumerate(((-9, 2, 4, 0) if self.is_open else (None, None)) if sample.graph else ()):
+            feed = self._built(grow, seed).arrays
+            with contextlib.suppress(nom.NomError):  # not every operator takes every size
+                expected = list(nom.evaluate(sample.graph, feed).values())
+                fits = all(x.dtype != np.int64 or (abs(x) < 2**31).all() for x in expected)  # i64 may be narrowed
+                if fits and (not self.is_open or all(x.size for x in expected)):
+                    sample.feeds.append(list(feed.values()))
+                    sample.expected.append(expected)
+        return sample if sample.feeds else None
 
 
 def recipes():
-    """Every combination, as a name and a function that gives its Sample, or None if it is not a valid operator."""
+    """Every combination, as a name and a Recipe."""
     families = [(family(), SHAPES, DTYPES) for family in (_elementwise, _reductions, _movement)]
     for builders, shapes, dtypes in [*families, (_products(), SHAPES, DTYPES[:2]), (_images(), SHAPES[4:5], ["f32"])]:
         for (label, build), shape, dtype, is_open in itertools.product(builders, shapes, dtypes, (False, True)):
             name = f"{label} {dtype} rank{len(shape)} {'open' if is_open else 'fixed'}"
-            yield name, lambda a=(name, build, shape, dtype, is_open): _sample(*a)
+            yield name, Recipe(build, shape, dtype, is_open)

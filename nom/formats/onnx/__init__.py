@@ -7,6 +7,7 @@ from nom.formats.onnx import (  # noqa: F401
     indexing,
     linear,
     microsoft,
+    microsoft_attention,
     normalization,
     padding,
     quantization,

@@ -71,3 +71,11 @@ def scaled(x: TensorLike, factor: float) -> Tensor:
 def size_sum(a: Size, b: Size) -> Size:
     total = a + b
     return total if isinstance(total, int) else total.result
+
+
+def plus(x: TensorLike, *addends: Tensor | None) -> Tensor:
+    """The sum with those addends that are present."""
+    total = as_tensor(x)
+    for addend in filter(None, addends):
+        total = (total + addend).result
+    return total

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 
 from nom import ops
 from nom.errors import ModelError, UnsupportedError
@@ -14,6 +13,7 @@ from nom.formats.onnx.build import cast, concat, move_axis, squeeze, unsqueeze
 from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
 from nom.formats.onnx.limits import MAX_PARTS
 from nom.formats.onnx.node import Node, OnnxValue, Result, TensorSequence, converts
+from nom.formats.onnx.protos import GraphProto
 from nom.formats.onnx.scope import flatten, regroup
 from nom.ir.types import DType
 from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
@@ -21,7 +21,7 @@ from nom.ir.value import Const, Tensor, TensorLike, UnknownShape
 _LONGEST = 2**31 - 1
 
 
-def _run(node: Node, graph: onnx.GraphProto, arguments: Sequence[OnnxValue] = ()) -> list[OnnxValue]:
+def _run(node: Node, graph: GraphProto, arguments: Sequence[OnnxValue] = ()) -> list[OnnxValue]:
     if len(arguments) > len(graph.input):
         raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
     return node.scope.inner({info.name: value for info, value in zip(graph.input, arguments)}).run_graph(graph)
@@ -44,7 +44,7 @@ def conditional(node: Node) -> Sequence[Result]:
         return _run(node, then if known.item() else otherwise)
     sides: list[list[OnnxValue]] = []
 
-    def run(graph: onnx.GraphProto) -> list[Tensor]:
+    def run(graph: GraphProto) -> list[Tensor]:
         sides.append(_run(node, graph))
         if _form(sides[0]) != _form(sides[-1]):
             raise UnsupportedError("its branches give sequences of different lengths")
@@ -56,7 +56,7 @@ def conditional(node: Node) -> Sequence[Result]:
     return regroup(sides[0], results)
 
 
-def _unrolled(node: Node, body: onnx.GraphProto) -> list[OnnxValue] | None:
+def _unrolled(node: Node, body: GraphProto) -> list[OnnxValue] | None:
     """The loop's results, if every decision to go on is known now and there are not too many."""
     limit, going, state = node.optional(0), node.optional(1), node.inputs[2:]
     count = np.array(_LONGEST) if limit is None else constant_value(limit)

@@ -108,7 +108,7 @@ def _scattered(node: Node, scatter: Callable[[Tensor, Tensor, str | None], Tenso
     x, updates, reduction = node[0], node[2], node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     if reduction != "mean":
         return as_tensor(scatter(x, updates, None if reduction == "none" else reduction))
-    counts = scatter(*(filled(1, x.dtype, ops.sizes_of(like)) for like in (x, updates)), "add")  # type: ignore[call-arg]
+    counts = scatter(filled(1, x.dtype, ops.sizes_of(x)), filled(1, x.dtype, ops.sizes_of(updates)), "add")
     return (ops.Div if x.dtype.is_float else ops.FloorDiv)(scatter(x, updates, "add"), counts).result
 
 

@@ -6,13 +6,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import onnx
-
 from nom.errors import GraphError, ModelError, UnsupportedError
 from nom.formats.files import map_input
 from nom.formats.onnx.limits import OLDEST_OPSET
 from nom.formats.onnx.node import canonical_domain
-from nom.formats.onnx.order import subgraphs
+from nom.formats.onnx.protos import GraphProto, ModelProto, ValueInfoProto
 from nom.formats.onnx.scope import ModelState, NeedsFixedShape, Scope, opsets_of
 from nom.formats.onnx.tensors import Symbols, Weights, check_shape, input_type, text
 from nom.formats.onnx.wire import parse_model
@@ -21,6 +19,8 @@ from nom.ir.module import Module
 from nom.ir.pinning import pinned_types
 from nom.ir.types import TensorType
 from nom.ir.value import Tensor
+
+_ALWAYS_KNOWN_OPSET = 23  # that of the oldest onnx that nom installs with
 
 
 def load(path: Path, *, shapes: Mapping[str, Sequence[int]] | None = None, keep_inputs: Sequence[str] = ()) -> Module:
@@ -55,29 +55,19 @@ def load(path: Path, *, shapes: Mapping[str, Sequence[int]] | None = None, keep_
     return Module(graph, notices=[_frozen_notice(frozen)] if frozen else [])
 
 
-def _checked_opsets(path: Path, model: onnx.ModelProto) -> dict[str, int]:
-    opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
+def _checked_opsets(path: Path, model: ModelProto) -> dict[str, int]:
+    opsets = opsets_of(model.opset_import)
     if not opsets:
         raise ModelError(f"{path} is truncated or not a valid model: it names no opset")
-    version = opsets.setdefault("", newest)
-    if version < OLDEST_OPSET and not all(_is_as_in_oldest_opset(node, version) for node in model.graph.node):
-        raise UnsupportedError(
-            f"{path} has opset {version}, and nom starts at {OLDEST_OPSET}; raise it with onnx.version_converter"
-        )
-    if version > newest:
-        raise UnsupportedError(f"{path} has opset {version}, and the installed onnx ends at {newest}; upgrade onnx")
+    version = opsets.setdefault("", _ALWAYS_KNOWN_OPSET)
+    if not OLDEST_OPSET <= version <= _ALWAYS_KNOWN_OPSET:
+        from nom.formats.onnx.library import check_opset
+
+        check_opset(path, model.graph, version)
     return opsets
 
 
-def _is_as_in_oldest_opset(node: onnx.NodeProto, version: int) -> bool:
-    try:
-        schema = onnx.defs.get_schema(node.op_type, OLDEST_OPSET, node.domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return False
-    return schema.since_version <= version and not any(subgraphs(node))
-
-
-def _input_types(path: Path, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, TensorType]:
+def _input_types(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, TensorType]:
     symbols, types = Symbols(), {}
     for info in inputs:
         try:
@@ -87,7 +77,7 @@ def _input_types(path: Path, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str,
     return types
 
 
-def _convert(proto: onnx.GraphProto, scope: Scope, graph: Graph) -> None:
+def _convert(proto: GraphProto, scope: Scope, graph: Graph) -> None:
     if not proto.output:
         raise ModelError("it has no outputs")
     outputs, names = [], [text(info.name) for info in proto.output]

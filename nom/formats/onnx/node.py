@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
-import onnx
-from onnx import AttributeProto
 
 from nom.errors import ModelError, UnsupportedError
 from nom.formats.onnx.folding import constant_value, depends_only_on_shapes
+from nom.formats.onnx.protos import (
+    AttributeProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    attribute_value,
+)
 from nom.formats.onnx.tensors import text
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.types import Array, DType
@@ -56,7 +61,7 @@ def canonical_domain(domain: str) -> str:
 class Node:
     """`node[i]` is an input that must be a tensor."""
 
-    def __init__(self, proto: onnx.NodeProto, inputs: list[OnnxValue], scope: Scope) -> None:
+    def __init__(self, proto: NodeProto, inputs: list[OnnxValue], scope: Scope) -> None:
         self.proto, self.inputs, self.scope = proto, inputs, scope
         self.op_type, self.domain = text(proto.op_type), canonical_domain(proto.domain)
         self.full_type = f"{self.domain}.{self.op_type}" if self.domain else self.op_type
@@ -94,13 +99,13 @@ class Node:
                 raise ModelError(f"the attribute {name!r} is missing")
             return default
         self.unread.discard(name)
-        value = onnx.helper.get_attribute_value(self.attributes[name])
+        value = attribute_value(self.attributes[name])
         if value is None:
             raise ModelError(f"the attribute {name!r} has no type")
         return [self._plain(item) for item in value] if isinstance(value, list) else self._plain(value)
 
     def _plain(self, value: Any) -> Any:
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        if isinstance(value, TensorProto | SparseTensorProto):
             return self.scope.model.weights.constant(value)
         return text(value) if isinstance(value, bytes) else value
 

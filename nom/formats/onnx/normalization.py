@@ -107,7 +107,9 @@ def local_response_norm(node: Node) -> Result:
     batch, channels, *image = ops.sizes_of(x)
     squares = ops.reshape_to(x * x, [batch, 1, channels, ops.size_product(image)])
     means = ops.AveragePool(ops.pad_axis(squares, 2, (size - 1) // 2, size // 2), (size, 1))
-    return x * (_shaped_like(means, x) * node.get("alpha", 1e-4) + node.get("bias", 1.0)) ** -node.get("beta", 0.75)
+    return x * ops.Pow(
+        _shaped_like(means, x) * node.get("alpha", 1e-4) + node.get("bias", 1.0), -node.get("beta", 0.75)
+    )
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

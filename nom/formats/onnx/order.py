@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import networkx as nx
-import onnx
 
 from nom.errors import ModelError
+from nom.formats.onnx.protos import GraphProto, NodeProto
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
-def names_read(node: onnx.NodeProto) -> list[str]:
+def names_read(node: NodeProto) -> list[str]:
     return [*filter(None, node.input), *(name for graph in subgraphs(node) for name in captured_names(graph))]
 
 
-def captured_names(graph: onnx.GraphProto) -> list[str]:
+def captured_names(graph: GraphProto) -> list[str]:
     """The values that a subgraph takes from the graphs around it."""
     defined = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
     defined |= {sparse.values.name for sparse in graph.sparse_initializer}
@@ -27,7 +27,7 @@ def captured_names(graph: onnx.GraphProto) -> list[str]:
     return [name for name in dict.fromkeys(read) if name not in defined]
 
 
-def needed_in_order(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+def needed_in_order(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
     """The nodes that the outputs need, producers first. Tools that edit models often leave them unsorted."""
     producers: dict[str, int] = {}
     for place, node in enumerate(nodes):
@@ -42,7 +42,9 @@ def needed_in_order(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> 
             pending += sources[place]
     if all(source < place for place, before in sources.items() for source in before):
         return [nodes[place] for place in sorted(sources)]
-    flow = nx.DiGraph(sources).reverse()
+    flow: nx.DiGraph[int] = nx.DiGraph()
+    flow.add_nodes_from(sources)
+    flow.add_edges_from((source, place) for place, before in sources.items() for source in before)
     try:
         return [nodes[place] for place in nx.lexicographical_topological_sort(flow)]
     except nx.NetworkXUnfeasible:

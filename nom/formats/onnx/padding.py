@@ -43,7 +43,7 @@ def _padded_at_run_time(node: Node, x: Tensor, axis: int, before: Size, after: S
     """Places beyond either end read the outermost element, which for a constant is one added for the purpose."""
     margin, size = int(mode == "constant"), ops.sizes_of(x)[axis]
     if margin:
-        x = _padded_with_value(node, x, tuple((int(each == axis),) * 2 for each in range(x.rank)))  # type: ignore[misc]
+        x = _padded_with_value(node, x, tuple((int(each == axis),) * 2 for each in range(x.rank)))
     places = positions(size_sum(size, size_sum(before, after))) - before + margin
     return ops.Gather(x, ops.Minimum(ops.Maximum(places, 0), size + (2 * margin - 1)), axis, wraps=False).result
 

@@ -108,7 +108,9 @@ def repeat(node: Node, state: Sequence[TensorLike], condition: Function, body: F
 def _row_shape(row: Tensor, state: Sequence[Tensor], step: _Region) -> list[Size]:
     """The sizes of what a loop stacks, from outside the loop."""
     outside = [tensor for tensor in (*state, *step.captures) if tensor.type.shape]
-    sizes = {dim: size for tensor in outside for dim, size in zip(tensor.shape, ops.sizes_of(tensor)) if dim}
+    sizes: dict[object, Size] = {
+        dim: size for tensor in outside for dim, size in zip(tensor.shape, ops.sizes_of(tensor)) if dim
+    }
     if any(dim not in sizes for dim in row.shape if not isinstance(dim, int)):
         raise UnknownShape("the shape of what its loop collects is not known")
     return [dim if isinstance(dim, int) else sizes[dim] for dim in row.shape]

@@ -39,8 +39,8 @@ class _Axis:
     """Its arithmetic works on arrays where the sizes are fixed, and builds operators where they are not."""
 
     index: int
-    old: Size
-    new: Size
+    old: Any
+    new: Any
     scale: Any
     region: tuple[float, float] = (0.0, 1.0)
 
@@ -135,7 +135,7 @@ class _Resizer:
         return None
 
     def along(self, x: Tensor, axis: _Axis) -> Tensor:
-        terms = []
+        terms: list[tuple[Any, Any]] = []
         if isinstance(axis.old, int) and isinstance(axis.new, int):
             indices, weights = self.taps(axis)
             for column, factors in zip(indices.T, weights.T.astype(x.dtype.numpy)):
@@ -205,7 +205,7 @@ def _axes(node: Node, crops: bool) -> list[_Axis]:
             for old, scale in zip(olds, scales, strict=True)
         ]
     corners = node.array(1, "roi").reshape(2, -1).T.tolist() if crops else [(0, 1)] * len(chosen)
-    return [_Axis(*each) for each in zip(chosen, olds, news, scales, map(tuple, corners), strict=True)]  # type: ignore[arg-type]
+    return [_Axis(*each) for each in zip(chosen, olds, news, scales, map(tuple, corners), strict=True)]
 
 
 @converts("Resize", "Upsample")

@@ -7,14 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
-import onnx
 
 from nom.errors import GraphError, ModelError, UnsupportedError
-from nom.formats.onnx import fallback
 from nom.formats.onnx.folding import operators_behind, settle
 from nom.formats.onnx.limits import MAX_NESTING, MAX_NODES
 from nom.formats.onnx.node import CONVERTERS, Node, OnnxValue, Result, TensorSequence, canonical_domain
 from nom.formats.onnx.order import needed_in_order
+from nom.formats.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    TypeProto,
+)
 from nom.formats.onnx.tensors import Weights, text
 from nom.ir.generic import GenericOperator
 from nom.ir.graph import Graph
@@ -38,14 +45,14 @@ class ModelState:
     """What all the graphs of a model share."""
 
     weights: Weights
-    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    functions: dict[tuple[str, str, str], FunctionProto]
     has_open_inputs: bool = False
     nodes_converted: int = 0
     made: list[NeuralNetOperator] = attrs.Factory(list)  # in the file's order
     guessed: set[Tensor] = attrs.Factory(set)  # types that rest on the undeclared result of an unknown operator
 
 
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
@@ -56,8 +63,8 @@ class Scope:
     model: ModelState
     opsets: Mapping[str, int]
     values: ChainMap[str, OnnxValue] = attrs.Factory(ChainMap)
-    declared: Mapping[str, onnx.TypeProto] = attrs.Factory(dict)
-    arguments: Mapping[str, onnx.AttributeProto] = attrs.Factory(dict)  # of the function that is being inlined
+    declared: Mapping[str, TypeProto] = attrs.Factory(dict)
+    arguments: Mapping[str, AttributeProto] = attrs.Factory(dict)  # of the function that is being inlined
     caller: str = ""  # the node whose standard function is being inlined
     depth: int = 0
 
@@ -72,16 +79,16 @@ class Scope:
         except KeyError:
             raise InvalidNode(f"nothing defines {name!r}") from None
 
-    def run_graph(self, graph: onnx.GraphProto) -> list[OnnxValue]:
+    def run_graph(self, graph: GraphProto) -> list[OnnxValue]:
         """The graph's outputs. Its inputs must be among this scope's values."""
         for stored in (*graph.initializer, *graph.sparse_initializer):
-            name = stored.name if isinstance(stored, onnx.TensorProto) else stored.values.name
+            name = stored.name if isinstance(stored, TensorProto) else stored.values.name
             if name not in self.values.maps[0]:
                 self.values[name] = self.model.weights.constant(stored)
         self.declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         return self.run_nodes(graph.node, [info.name for info in graph.output])
 
-    def run_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[OnnxValue]:
+    def run_nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[OnnxValue]:
         for proto in needed_in_order(nodes, outputs):
             self.model.nodes_converted += 1
             if self.model.nodes_converted > MAX_NODES:
@@ -93,7 +100,7 @@ class Scope:
                     value.name = text(name)
         return [self.lookup(name) for name in outputs]
 
-    def call(self, function: onnx.FunctionProto, node: Node, *, standard: bool) -> list[OnnxValue]:
+    def call(self, function: FunctionProto, node: Node, *, standard: bool) -> list[OnnxValue]:
         """Inline a function. The nodes of a standard one all count as the node that calls it."""
         scope = self.inner({})
         scope.values = ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, node.inputs)))
@@ -141,7 +148,7 @@ class Scope:
                 reason = str(error)
             else:
                 raise
-        return self._settled(node, fallback.generic(node, reason).results)
+        return self._settled(node, _generic(node, reason))
 
     def _convert(self, node: Node) -> Result | Sequence[Result]:
         local = self.model.functions.get((node.domain, node.op_type, getattr(node.proto, "overload", "")))
@@ -150,7 +157,7 @@ class Scope:
         if converter := CONVERTERS.get(node.full_type):
             try:
                 results = converter(node)
-                fallback.check_all_attributes_read(node)
+                _check_attributes(node)
                 return results
             except NeedsFixedShape:
                 raise
@@ -158,11 +165,13 @@ class Scope:
                 if (expansion := self._expand(node)) is None:
                     raise
                 return expansion
-        return self._expand(node) or fallback.generic(node, "").results
+        return self._expand(node) or _generic(node, "")
 
     def _expand(self, node: Node) -> list[OnnxValue] | None:
         """The library's own definition of an operator, unless that needs something unknown in turn."""
-        function, start = fallback.standard_function(node), len(self.model.made)
+        from nom.formats.onnx.library import standard_function
+
+        function, start = standard_function(node), len(self.model.made)
         results = None if function is None else self.call(function, node, standard=True)
         return None if any(isinstance(op, GenericOperator) for op in self.model.made[start:]) else results
 
@@ -173,6 +182,19 @@ class Scope:
             raise UnsupportedError(f"it has more than {len(values)} output{'s' * (len(values) > 1)}")
         wanted = [value if node.wants(place) else None for place, value in enumerate(values)]
         return regroup(wanted, settle(flatten(wanted), node.name, self.model.made))
+
+
+def _check_attributes(node: Node) -> None:
+    if node.unread:
+        from nom.formats.onnx.library import check_all_attributes_read
+
+        check_all_attributes_read(node)
+
+
+def _generic(node: Node, reason: str) -> Sequence[Tensor]:
+    from nom.formats.onnx.library import generic
+
+    return generic(node, reason).results
 
 
 def flatten(values: Iterable[OnnxValue]) -> list[Tensor]:

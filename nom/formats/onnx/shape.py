@@ -118,7 +118,7 @@ def split(node: Node) -> list[Result]:
     node.ignore("num_outputs")
     if node.optional(1) is not None and constant_value(node[1]) is None:
         lengths = sizes_in(node[1])
-        offsets = itertools.accumulate(lengths, initial=0, func=size_sum)
+        offsets = [0, *itertools.accumulate(lengths, size_sum)]
         return [_cut(x, axis, offset, length) for offset, length in zip(offsets, lengths)]
     sizes = node.ints(1, "split")
     if not sizes and isinstance(total := ops.sizes_of(x)[axis], Tensor):

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import TensorProto, numpy_helper
 
 from nom.errors import ModelError, UnsupportedError
 from nom.formats.files import file_within, map_input
 from nom.formats.onnx.limits import MAX_ELEMENTS, MAX_RANK, MAX_TABLE
+from nom.formats.onnx.protos import SparseTensorProto, TensorProto, TypeProto, ValueInfoProto
 from nom.formats.onnx.wire import OWN_OFFSET
 from nom.ir.dims import Dim, format_shape
 from nom.ir.types import Array, DType, TensorType
@@ -31,6 +30,15 @@ _DTYPES = {
         "STRING": "string",
     }.items()
 }
+_LISTS = {DType.f32: "float_data", DType.i64: "int64_data"} | dict.fromkeys(
+    (DType.i32, DType.i8, DType.u8, DType.bool), "int32_data"
+)
+
+
+def _decoded_by_onnx(proto: TensorProto) -> Array:
+    from onnx import numpy_helper
+
+    return numpy_helper.to_array(proto)
 
 
 def dtype_of(code: int) -> DType:
@@ -75,7 +83,7 @@ class Symbols:
         return self._symbols[key]
 
 
-def declared_type(proto: onnx.TypeProto) -> TensorType:
+def declared_type(proto: TypeProto) -> TensorType:
     """The type with its fixed sizes. Names of sizes inside a graph are only comments, so they are left out."""
     if not proto.HasField("tensor_type"):
         raise UnsupportedError(f"it is not a tensor but has {proto.WhichOneof('value') or 'no type'}")
@@ -88,7 +96,7 @@ def declared_type(proto: onnx.TypeProto) -> TensorType:
     return TensorType(dtype, shape)
 
 
-def input_type(info: onnx.ValueInfoProto, symbols: Symbols) -> TensorType:
+def input_type(info: ValueInfoProto, symbols: Symbols) -> TensorType:
     """The type with a symbol for each size that is not fixed."""
     type, name = declared_type(info.type), text(info.name)
     if type.shape is None:
@@ -110,7 +118,7 @@ class Weights:
         self._directory, self._content = path.parent, content
         self._files: dict[str, memoryview] = {}
 
-    def constant(self, proto: TensorProto | onnx.SparseTensorProto) -> Const:
+    def constant(self, proto: TensorProto | SparseTensorProto) -> Const:
         name = text(proto.name if isinstance(proto, TensorProto) else proto.values.name)
         try:
             check_shape(proto.dims)
@@ -127,14 +135,15 @@ class Weights:
         packed = dtype in (DType.i4, DType.u4)
         needed = (count + 1) // 2 if packed else count * dtype.numpy.itemsize
         payload = self._payload(proto, needed)
+        if payload is None and dtype in _LISTS:
+            listed: Array = np.array(getattr(proto, _LISTS[dtype])).astype(dtype.numpy)
+            return listed.reshape(tuple(proto.dims))
         if payload is None:
-            return numpy_helper.to_array(proto)
+            return _decoded_by_onnx(proto)
         if len(payload) != needed or dtype is DType.string:
             raise ModelError(f"as {dtype} it needs {needed:,} bytes of data, but has {len(payload):,}")
         if packed:
-            return numpy_helper.to_array(
-                TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(payload))
-            )
+            return _decoded_by_onnx(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(payload)))
         return np.frombuffer(payload, dtype.numpy).reshape(tuple(proto.dims))
 
     def _payload(self, proto: TensorProto, needed: int) -> memoryview | bytes | None:
@@ -158,7 +167,7 @@ class Weights:
                 raise ModelError(f"its external data must lie beside the model, but {error}") from None
         return self._files[location]
 
-    def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
+    def _sparse(self, proto: SparseTensorProto) -> Array:
         check_table(*proto.dims)
         values, indices = self.constant(proto.values).value, self.constant(proto.indices).value
         dense = np.zeros(tuple(proto.dims), values.dtype)

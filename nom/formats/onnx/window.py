@@ -153,8 +153,8 @@ def spread(x: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis],
         return ops.ConvTranspose(x, weight, bias, groups=groups, output_padding=extra, **_geometry(cut)).result
     if len(axes) == 2:
         inner = [attrs.evolve(axis, pads=(max(axis.amounts[0], 0), axis.amounts[1])) for axis in axes]
-        before = [(max(-axis.amounts[0], 0), 0) for axis in axes]
-        return _sum([ops.Pad(spread(x, weight, None, inner, groups), ((0, 0), (0, 0), *before)).result], bias)
+        margins = [(max(-axis.amounts[0], 0), 0) for axis in axes]
+        return _sum([ops.Pad(spread(x, weight, None, inner, groups), ((0, 0), (0, 0), *margins)).result], bias)
     depth, terms, (front, back) = axes[0], [], axes[0].amounts
     for index in range(depth.kernel):
         layer = functools.partial(spread, weight=_layer_of(weight, index), bias=None, axes=axes[1:], groups=groups)
@@ -239,7 +239,7 @@ def average_pool(node: Node) -> Result:
 def lp_pool(node: Node) -> Result:
     p, (_, axes) = node.get("p", 2), _pool_axes(node)
     means = _pool(ops.AveragePool, *_with_zeros(ops.Abs(node[0]) ** p, axes, axes))
-    return (means * math.prod(axis.kernel for axis in axes)) ** (1 / p)
+    return ops.Pow(means * math.prod(axis.kernel for axis in axes), 1 / p)
 
 
 @converts("MaxPool")
@@ -282,5 +282,5 @@ def global_pool(node: Node) -> Result:
     x, axes = node[0], tuple(range(2, node[0].rank))
     if node.op_type == "GlobalLpPool":
         p = node.get("p", 2)
-        return ops.ReduceSum(ops.Abs(x) ** p, axes, True) ** (1 / p)
+        return ops.Pow(ops.ReduceSum(ops.Abs(x) ** p, axes, True), 1 / p)
     return (ops.ReduceMax if node.op_type == "GlobalMaxPool" else ops.ReduceMean)(x, axes, True)

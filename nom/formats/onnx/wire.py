@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from nom.errors import ModelError
 from nom.formats.onnx.limits import MAX_NESTING
+from nom.formats.onnx.protos import ModelProto, TensorProto
 
 OWN_OFFSET = "nom.offset"
 _LARGE = 4096
@@ -28,11 +28,11 @@ _CHILDREN = {
 _OTHER_FORMATS = {b"TFL3": "a TFLite model; name it .tflite", b"CIR0": "a Circle model; name it .circle"}
 
 
-def parse_model(path: Path, content: memoryview) -> onnx.ModelProto:
+def parse_model(path: Path, content: memoryview) -> ModelProto:
     if other := _OTHER_FORMATS.get(bytes(content[4:8])):
         raise ModelError(f"{path} is not ONNX but {other}")
     try:
-        model = onnx.ModelProto.FromString(_without_payloads(content, 0, len(content), "model", 0))
+        model: ModelProto = ModelProto.FromString(_without_payloads(content, 0, len(content), "model", 0))
     except (DecodeError, UnicodeDecodeError) as error:
         raise ModelError(f"{path} is truncated, corrupt or not an ONNX model: {error}") from None
     if not model.HasField("graph"):
@@ -46,7 +46,7 @@ def _without_payloads(content: memoryview, start: int, end: int, kind: str, dept
     parts: list[bytes | memoryview] = []
     for number, head, begin, stop in _large_fields(content, start, end):
         if kind == "tensor" and number in _PAYLOADS:
-            place = onnx.TensorProto()
+            place = TensorProto()
             place.external_data.add(key=OWN_OFFSET, value=str(begin))
             place.external_data.add(key="length", value=str(stop - begin))
             parts += [content[start:head], place.SerializeToString()]

@@ -1,6 +1,8 @@
 """Files as people really have them, good and bad."""
 
 import random
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -210,3 +212,8 @@ def test_mutated_files_load_or_are_refused(tmp_path):
         except (nom.ModelError, nom.UnsupportedError) as error:
             outcomes.add(type(error).__name__)
     assert outcomes >= {"loaded", "ModelError"}
+
+
+def test_a_plain_model_loads_without_the_onnx_package(tmp_path):
+    script = "import sys, nom; nom.load(sys.argv[1]); assert not {'onnx', 'ml_dtypes'} & set(sys.modules); import onnx"
+    subprocess.run([sys.executable, "-c", script, saved(tmp_path, linear())], check=True)

@@ -41,3 +41,16 @@ def test_four_bit_weights(check, zeros):
     stored = {"w": rng.integers(0, 256, (6, 3, 8), np.uint8), "zeros": rng.integers(0, 256, 12, np.uint8)}
     call = f"com.microsoft.MatMulNBits<K=40, N=6, bits=4, block_size=16>(x, w, scales{zeros})"
     check(single(call, "float[2,3,40] x", scales=noise(18), **stored))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "length", "held", "last"),
+    [("", 1, 3, [3, 1]), (", do_rotary=1", 1, 3, [3, 2]), (", do_rotary=1, local_window_size=2", 4, 0, [3, 3])],
+)
+def test_grouped_query_attention(check, attributes, length, held, last):
+    past, tables = "pk, pv" if held else ", ", ", cos, sin" * ("rotary" in attributes)
+    call = f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{attributes}>(q, k, v, {past}, last, total{tables})"
+    inputs = f"float[2,{length},64] q, float[2,{length},32] k, float[2,{length},32] v, int32[2] last"
+    inputs += f", float[2,2,{held},16] pk, float[2,2,{held},16] pv" * bool(held)
+    constants = {"total": np.int32(length + held), "cos": noise(9, 8), "sin": noise(9, 8, seed=1)}
+    check(single(call, inputs, "y, keys, values", **constants), last=last)

@@ -1,16 +1,18 @@
-"""For nodes without a converter: the definition that the onnx library has, or else a GenericOperator."""
+"""What only the onnx library knows: schemas, function bodies, and the result types of nodes without a converter."""
 
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import defs, helper, shape_inference
 
 from nom.errors import ModelError, NomError, UnsupportedError
+from nom.formats.onnx.limits import OLDEST_OPSET
 from nom.formats.onnx.node import Node, OnnxValue, TensorSequence
-from nom.formats.onnx.order import names_read
+from nom.formats.onnx.order import names_read, subgraphs
 from nom.formats.onnx.tensors import declared_type
 from nom.ir.generic import GenericOperator
 from nom.ir.types import DType, TensorType
@@ -24,6 +26,23 @@ def _schema(node: Node) -> defs.OpSchema | None:
         return defs.get_schema(node.op_type, node.opset, node.domain)
     except (defs.SchemaError, TypeError):
         return None
+
+
+def check_opset(path: Path, graph: onnx.GraphProto, version: int) -> None:
+    if version > (newest := defs.onnx_opset_version()):
+        raise UnsupportedError(f"{path} has opset {version}, and the installed onnx ends at {newest}; upgrade onnx")
+    if version < OLDEST_OPSET and not all(_is_as_in_oldest_opset(node, version) for node in graph.node):
+        raise UnsupportedError(
+            f"{path} has opset {version}, and nom starts at {OLDEST_OPSET}; raise it with onnx.version_converter"
+        )
+
+
+def _is_as_in_oldest_opset(node: onnx.NodeProto, version: int) -> bool:
+    try:
+        schema = defs.get_schema(node.op_type, OLDEST_OPSET, node.domain)
+    except (defs.SchemaError, TypeError):
+        return False
+    return schema.since_version <= version and not any(subgraphs(node))
 
 
 def check_all_attributes_read(node: Node) -> None:
@@ -59,6 +78,8 @@ def _resolved(node: Node) -> onnx.NodeProto:
 def standard_function(node: Node) -> onnx.FunctionProto | None:
     schema: Any = _schema(node)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
+        return None
+    if not node.attributes.keys() <= schema.attributes.keys():
         return None
     if not schema.min_input <= len(node.inputs) <= schema.max_input or any(
         value is None for value in node.inputs[: schema.min_input]

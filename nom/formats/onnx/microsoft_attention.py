@@ -1,0 +1,130 @@
+"""onnxruntime's attention operators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nom import ops
+from nom.errors import UnsupportedError
+from nom.formats.onnx.build import along_axis, cast, concat, move_axis, plus, positions, transpose, unsqueeze
+from nom.formats.onnx.folding import constant_value
+from nom.formats.onnx.linear import matmul
+from nom.formats.onnx.node import Node, Result, converts
+from nom.ir.types import DType
+from nom.ir.value import Const, Tensor, TensorLike
+
+
+def _refuse_inputs_from(node: Node, place: int) -> None:
+    if any(node.inputs[place:]):
+        raise UnsupportedError(f"nom knows only its first {place} inputs")
+
+
+def _split_heads(x: Tensor, heads: int) -> Tensor:
+    if x.rank == 4:
+        return x
+    return transpose(ops.reshape_to(x, [*ops.sizes_of(x)[:2], heads, x.dim(2) // heads]), (0, 2, 1, 3))
+
+
+def _merge_heads(x: TensorLike) -> Tensor:
+    batch, heads, length, size = ops.sizes_of(x)
+    return ops.reshape_to(transpose(x, (0, 2, 1, 3)), [batch, length, ops.size_product([heads, size])])
+
+
+def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
+    queries, keys, penalty = ops.sizes_of(query)[2], ops.sizes_of(key)[2], node.get("mask_filter_value", -10000.0)
+    if mask is not None:
+        if mask.rank > 3 or (mask.rank == 1 and mask.shape[0] not in (query.shape[0], None)):
+            raise UnsupportedError(f"its mask has the shape {list(mask.shape)}")
+        hidden = ops.GreaterOrEqual(positions(keys), unsqueeze(mask, 1)) if mask.rank == 1 else ops.LessOrEqual(mask, 0)
+        bias = plus(unsqueeze(cast(hidden, query.dtype) * penalty, *range(1, 5 - hidden.rank)), bias)
+    if node.get("unidirectional", 0):
+        future = ops.Greater(positions(keys), along_axis(positions(queries) + (keys - queries), 0, 2))
+        bias = plus(ops.Where(future, Const(np.array(-np.inf, query.dtype.numpy)), 0), bias)
+    return _merge_heads(ops.Attention(query, key, value, bias, node.get("scale", 0.0) or query.dim(3) ** -0.5))
+
+
+@converts("com.microsoft.Attention")
+def packed_attention(node: Node) -> list[Result]:
+    _refuse_inputs_from(node, 6)
+    node.choice("do_rotary", 0)
+    sizes = node.get("qkv_hidden_sizes", None) or [node[1].dim(1) // 3] * 3
+    projected = ops.Split(plus(matmul(node[0], node[1]), node.optional(2)), -1, tuple(sizes))
+    query, *fresh = (_split_heads(part, node.get("num_heads")) for part in projected.results)
+    if past := node.optional(4):
+        fresh = [concat([ops.Gather(past, np.int32(place)), x], 2) for place, x in enumerate(fresh)]
+    attended = _attend(node, query, fresh[0], fresh[1], node.optional(3), node.optional(5))
+    return [attended, concat([unsqueeze(x, 0) for x in fresh], 0) if node.wants(1) else None]
+
+
+@converts("com.microsoft.MultiHeadAttention")
+def multi_head_attention(node: Node) -> list[Result]:
+    _refuse_inputs_from(node, 8)
+    if not (node.optional(1) and node.optional(2)):
+        raise UnsupportedError("its keys and values are packed")
+    parts = [node[0], node[1], node[2]]
+    if node.optional(3):
+        widths = tuple(x.dim(2) if x.rank == 3 else x.dim(1) * x.dim(3) for x in parts)
+        parts = [plus(x, bias) if x.rank == 3 else x for x, bias in zip(parts, ops.Split(node[3], 0, widths).results)]
+    query, key, value = (_split_heads(x, node.get("num_heads")) for x in parts)
+    if node.optional(6):
+        key, value = concat([node[6], key], 2), concat([node[7], value], 2)
+    return [_attend(node, query, key, value, node.optional(4), node.optional(5)), key, value]
+
+
+def _rotated(heads: Tensor, ids: TensorLike, tables: tuple[Tensor, Tensor], interleaved: bool) -> Tensor:
+    width = 2 * tables[0].dim(1)
+    cos, sin = (unsqueeze(ops.Gather(table, ids), 1) for table in tables)
+    order = np.arange(width).reshape(-1, 2).T.ravel() if interleaved else None
+    turning = ops.slice_axis(heads, -1, 0, width) if order is None else ops.Gather(heads, order, -1)
+    turned = ops.RoPE(turning, concat([cos, cos], -1), concat([sin, sin], -1))
+    parts = [turned if order is None else ops.Gather(turned, np.argsort(order), -1)]
+    return concat([*parts, ops.slice_axis(heads, -1, width, None)] if width < heads.dim(3) else parts, -1)
+
+
+@converts("com.microsoft.RotaryEmbedding")
+def rotary_embedding(node: Node) -> Result:
+    x, ids = node[0], node[1]
+    node.ignore("rotary_embedding_dim")
+    heads = _split_heads(x, node.get("num_heads", 0) or x.dim(-1) // (2 * node[2].dim(1)))
+    if ids.rank < 2:
+        ids = unsqueeze(cast(ids, DType.i32) + positions(ops.sizes_of(heads)[2]), 0)
+    turned = _rotated(heads, ids, (node[2], node[3]), node.get("interleaved", 0))
+    return turned if x.rank == 4 else _merge_heads(turned)
+
+
+def _cached(past: Tensor | None, fresh: Tensor, starts: Tensor, places: Tensor) -> Tensor:
+    """For each batch entry, its first `starts` places of the past, then the fresh ones, then zeros."""
+    whole = ops.pad_axis(fresh if past is None else concat([past, fresh], 2), 2, 0, 1)
+    held, count = 0 if past is None else ops.sizes_of(past)[2], ops.sizes_of(fresh)[2]
+    sources = ops.Where(ops.Less(places, starts), places, ops.Minimum(places - starts, count) + held)
+    return move_axis(ops.GatherND(move_axis(whole, 2, 1), unsqueeze(sources, 2), 1), 1, 2)
+
+
+@converts("com.microsoft.GroupQueryAttention")
+def grouped_query_attention(node: Node) -> list[Result]:
+    _refuse_inputs_from(node, 9)
+    node.choice("softcap", 0.0)
+    node.choice("smooth_softmax", -1, 0)
+    counts, window = (node.get("num_heads"), *[node.get("kv_num_heads")] * 2), node.get("local_window_size", -1)
+    if node.optional(1):
+        query, key, value = (_split_heads(node[place], heads) for place, heads in enumerate(counts))
+    else:
+        query, key, value = ops.Split(_split_heads(node[0], sum(counts)), 1, counts).results
+    (batch, heads, length, size), total = ops.sizes_of(query), ops.reshape(node[6], [1])
+    is_continued = cast(ops.NotEqual(total, length), DType.i32)
+    starts = (ops.reshape(node[5] + 1, [-1, 1]) - length) * is_continued
+    own_places, interleaved = starts + positions(length), node.get("rotary_interleaved", 0)
+    if node.get("do_rotary", 0):
+        query, key = (_rotated(x, own_places, (node[7], node[8]), interleaved) for x in (query, key))
+    capacity = ops.Maximum(total, ops.sizes_of(node[3])[2] if node.optional(3) else 0).result
+    places = positions(capacity if (known := constant_value(capacity)) is None else known.item())
+    key, value = (_cached(node.optional(at), x, starts.result, places) for at, x in ((3, key), (4, value)))
+    age = unsqueeze(own_places, 1, 3) - places
+    hidden = ops.Less(age, 0) if window < 0 else ops.Or(ops.Less(age, 0), ops.GreaterOrEqual(age, window))
+    mask = ops.Where(hidden, Const(np.array(-np.inf, query.dtype.numpy)), 0)
+    sharing = counts[0] // counts[1]  # the queries that share keys count as one longer sequence
+    grouped = ops.reshape_to(query, [batch, counts[1], ops.size_product([sharing, length]), size])
+    attended = ops.Attention(
+        grouped, key, value, concat([mask] * sharing, 2), node.get("scale", 0.0) or query.dim(3) ** -0.5
+    )
+    return [_merge_heads(ops.reshape_to(attended, [batch, heads, length, size])), key, value]

@@ -1,0 +1,129 @@
+"""What the target believes about onert, held against onert itself. A new wheel shows here what has changed.
+
+The usual run takes a fixed selection of the samples; NOM_ALL_SAMPLES=1 takes them all, in about half an hour.
+"""
+
+import os
+import zlib
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+import nom
+from nom import ops
+from nom.ir.interpreter import same_values
+from nom.runtimes import is_installed
+from nom_passes.targets.onert_legality import KERNELS, judge
+from support.onert_runs import run_on_onert
+from support.operator_samples import NHWC, recipes
+
+pytestmark = pytest.mark.skipif(not is_installed("onert"), reason="needs onert")
+EVERYTHING = bool(os.environ.get("NOM_ALL_SAMPLES"))
+RECIPES = dict(sorted(recipes(), key=lambda recipe: zlib.crc32(recipe[0].encode())))
+
+
+def fault(folder, graph, feeds, expected):
+    """What onert does wrong with the graph as it stands, or None."""
+    nom.save(graph, folder / "sample.circle")
+    try:
+        results = run_on_onert(folder / "sample.circle", feeds)
+    except nom.ExecutionError as error:
+        return str(error)
+    pairs = [pair for outputs in zip(results, expected) for pair in zip(*outputs)]
+    return None if all(same_values(got, want, 1e-4) for got, want in pairs) else "wrong values"
+
+
+def test_every_kernel_is_right_for_each_dtype_and_at_its_highest_rank(tmp_path):
+    tried, seen, faults = defaultdict(set), set(), {}
+    for name, make in RECIPES.items():
+        label, dtype, rank, openness = name.rsplit(" ", 3)
+        family = label if label.startswith(("Clip", "Pad", "Slice/run", "Slice/0/(None")) else label.partition("/")[0]
+        aspects = {(family, dtype), (family, rank, dtype == "bool"), (family, openness)}
+        if (EVERYTHING or not aspects <= seen) and (graph := make.graph()) and not any(map(judge, graph.operators)):
+            if (sample := make()) is None:
+                continue
+            seen |= aspects
+            for op in graph.operators:
+                tried[nom.onert.code_for(op)] |= {tensor.dtype for tensor in (*op.inputs, *op.results)}
+            if problem := fault(tmp_path, sample.graph, sample.feeds, sample.expected):
+                faults[name] = problem
+    assert faults == {}
+    untried = {code: kernel.dtypes - tried[code] for code, kernel in KERNELS.items() if kernel.dtypes - tried[code]}
+    assert untried.keys() == {"IF", "WHILE"}  # the tests of ONNX's control flow run those
+
+
+def test_what_is_not_legal_is_made_right(tmp_path):
+    seen, faults = set(), {}
+    for name, make in RECIPES.items():
+        label, dtype, rank, openness = name.rsplit(" ", 3)
+        if (dtype in ("i8", "u8") or rank == "rank7") and not EVERYTHING:
+            continue
+        graph = make.graph() if EVERYTHING or (label.partition("/")[0], dtype, rank, openness) not in seen else None
+        problem = graph and next(filter(None, map(judge, graph.operators)), None)
+        kind = (label.partition("/")[0], problem and problem.cause)
+        seen.add((label.partition("/")[0], dtype, rank, openness))
+        if problem and (EVERYTHING or kind not in seen) and (sample := make()):
+            try:
+                legal = nom.optimize(sample.graph).result
+            except nom.UnsupportedError:
+                seen |= {kind} if dtype == "bool" else set()
+                continue
+            seen.add(kind)
+            if found := fault(tmp_path, legal, sample.feeds, sample.expected):
+                faults[name] = found
+    assert faults == {}
+    assert len([kind for kind in seen if len(kind) == 2]) > 120
+
+
+def _loop(g):
+    def region(name):
+        graph = nom.Graph(name)
+        return graph, graph.input("n", "f32[1]")
+
+    (condition, seen), (body, value) = region("condition"), region("body")
+    condition.output(ops.Less(seen, -99))
+    body.output(value + 1)
+    return [ops.While([g.input("x", "f32[1]")], condition, body)]
+
+
+def _branch(g):
+    then, otherwise = nom.Graph("then"), nom.Graph("else")
+    then.output(-then.input("v", "f32[4]"))
+    otherwise.output(ops.Concat([otherwise.input("v", "f32[4]")] * 50, 0))
+    x = g.input("x", "f32[4]")
+    return [ops.If(ops.Less(ops.ReduceMax(x, (0,)), -99), [x], then, otherwise)]
+
+
+FAULTS = {
+    "an output that is read": lambda g: [y := g.input("x", "f32[4]") + 1, ops.Tanh(ops.Sin(ops.Cos(y)))],
+    "a loop that does not iterate": _loop,
+    "branches of different shapes": _branch,
+    "u8 beside a cast": lambda g: [
+        ops.Concat([x := g.input("x", "u8[4]"), ops.Cast(ops.Cast(x, "f32") + 1, "u8"), g.input("z", "u8[4]")], 0)
+    ],
+    "uneven split": lambda g: ops.Split(g.input("x", "f32[5]"), 0, (2, 3)).results,
+    "grouped convolution": lambda g: [
+        ops.Conv(g.input("x", "f32[1,3,3,4]"), np.ones((2, 1, 1, 2)), np.ones(2), groups=2, layout=NHWC)
+    ],
+    "maximum at rank 5": lambda g: [ops.Maximum(g.input("a", "f32[2,2,2,2,3]"), g.input("b", "f32[2,1,2,2,3]"))],
+    "broadcast at rank 6": lambda g: [ops.BroadcastTo(g.input("x", "f32[2,1,3,1,3,1]"), (2, 2, 3, 2, 3, 4))],
+    "same padding of an open size": lambda g: [
+        ops.MaxPool(g.input("x", "f32[1,n,n,1]"), (3, 3), strides=(2, 2), pads="same", layout=NHWC)
+    ],
+    "top k of an open size": lambda g: ops.TopK(g.input("x", "f32[n,5]"), 2).results,
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_onert_still_has_the_fault_and_the_target_avoids_it(tmp_path, name):
+    graph, rng = nom.Graph(), np.random.default_rng(0)
+    for value in FAULTS[name](graph):
+        graph.output(value)
+    feeds = [
+        [(rng.random([n if dim == "n" else dim for dim in x.shape]) * 9).astype(x.dtype.numpy) for x in graph.inputs]
+        for n in (4, 7, 4)
+    ]
+    expected = [list(nom.evaluate(graph, dict(zip((x.name for x in graph.inputs), feed))).values()) for feed in feeds]
+    assert fault(tmp_path, graph, feeds, expected)
+    assert fault(tmp_path, nom.optimize(graph).result, feeds, expected) is None
