@@ -3,6 +3,7 @@
 from .cleanup import cse, dce
 from .layouts import nhwc_interface
 from .standard import fuse, layout, simplify
+from .targets.litert import litert
 from .targets.onert import onert
 from .targets.onert_train import check_trainable, describe_training, onert_train
 from .targets.onert_train_batch import set_batch_size
@@ -17,6 +18,7 @@ __all__ = [
     "fuse",
     "host_forms",
     "layout",
+    "litert",
     "nhwc_interface",
     "onert",
     "onert_forms",

@@ -44,7 +44,7 @@ def _data(op: NeuralNetOperator) -> list[Tensor]:
     return op.inputs[:1] if has_one else op.inputs
 
 
-def _keeps_quantization(op: Any) -> bool:
+def keeps_quantization(op: Any) -> bool:
     return len({tensor.quantization for tensor in (*_data(op), *op.results)}) == 1
 
 
@@ -64,7 +64,7 @@ def _has_integer_bias(op: Any) -> bool:
 
 _LAYER = [(_has_plain_weights, "it cannot use such weights"), (_has_integer_bias, "it needs an i32 bias")]
 _BIAS = (lambda op: op.bias, "it needs a bias")
-_ALIKE = [(_keeps_quantization, "it does not rescale")]
+_ALIKE = [(keeps_quantization, "it does not rescale")]
 
 FORMS: dict[str, list[tuple[Callable[[Any], object], str]]] = {
     "CONV_2D": [(lambda op: op.groups == 1, "it gets groups wrong"), _BIAS, *_LAYER],
@@ -72,13 +72,13 @@ FORMS: dict[str, list[tuple[Callable[[Any], object], str]]] = {
     "FULLY_CONNECTED": [(lambda op: op.x.rank > 1, "it rejects vectors"), *_LAYER],
     "SOFTMAX": [(lambda op: op.quantization == _PROBABILITIES[op.x.dtype], "it needs the scale 1/256")],
     "QUANTIZE": [(lambda op: (op.x.dtype, op.dtype) in _CONVERSIONS, "it has no kernel for this pair of types")],
-    "CONCATENATION": [(lambda op: op.dtype is DType.u8 or _keeps_quantization(op), "it rescales only u8")],
+    "CONCATENATION": [(lambda op: op.dtype is DType.u8 or keeps_quantization(op), "it rescales only u8")],
     "RESIZE_BILINEAR": [
         (lambda op: op.dtype is DType.u8 or op.coordinates != "half_pixel", "it gets half-pixel centres wrong for i8"),
         *_ALIKE,
     ],
     "RESHAPE": [
-        (lambda op: isinstance(op, ops.Reinterpret) or _keeps_quantization(op), "it does not rescale"),
+        (lambda op: isinstance(op, ops.Reinterpret) or keeps_quantization(op), "it does not rescale"),
         (lambda op: all(sizes.dtype is DType.i32 for sizes in op.inputs[1:]), "it needs i32 sizes"),
     ],
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "MAXIMUM", "MINIMUM", "PAD", "PADV2", "TRANSPOSE"), _ALIKE),

@@ -75,7 +75,7 @@ def agrees_with_litert(model, inputs, directory, target="onert", steps=0, tolera
 
 def run_on_litert(path, feeds, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     """For each list of inputs, the outputs, all from one interpreter. The kernels "AUTO" add XNNPACK."""
-    return call_isolated("litert", _run_on_litert, str(path), feeds, kernels, timeout=60)
+    return call_isolated("litert", _run_on_litert, str(path), feeds, kernels, timeout=20)
 
 
 def _run_on_litert(path, feeds, kernels):
