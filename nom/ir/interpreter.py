@@ -116,7 +116,7 @@ def run_operator(op: NeuralNetOperator, operands: Sequence[Array | None]) -> lis
 
 
 def _evaluate(op: NeuralNetOperator, arrays: Sequence[Array | None]) -> Any:
-    """`evaluate` may rely on sizes and canonical axes, so where types left them open it is inferred for these arrays."""
+    """`evaluate` may rely on sizes and canonical axes, so if types leave them open it is inferred for the arrays."""
     if op.regions or op._needs_declared_types():
         return op.evaluate(*arrays)
     if all(operand.type.shape is not None for operand in op.inputs):

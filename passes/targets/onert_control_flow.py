@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 
-from nom import DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
+from nom import Const, DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
 
 from .onert_legality import MAX_RANK, is_cast_byte, is_sized_at_run_time
 
@@ -75,6 +75,9 @@ def copy_read_outputs(graph: Graph) -> int:
     for place, x in enumerate(graph.outputs):
         if (x.producer or is_cast_byte(x)) and (x.consumers or places[x] > 1):
             graph.set_output(place, _copy(x))
+            copies += 1
+        elif isinstance(x, Const) and places[x] > 1:  # onert mixes up constants that each fill several outputs
+            graph.set_output(place, Const(x.value, type=x.type))
             copies += 1
     for op in [op for op in graph.operators if op.regions]:
         for slot, operand in enumerate(op.operands):

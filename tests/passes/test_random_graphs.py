@@ -51,3 +51,10 @@ def test_on_onert(batch, tmp_path):
     for graph, [(inputs, expected), *_], result in optimized(25, 25 * batch):
         nom.save(result, tmp_path / "model.circle")
         compare(graph, result, inputs, run_file(tmp_path / "model.circle", inputs).outputs, expected)
+
+
+def test_constants_that_fill_several_outputs(tmp_path):
+    pytest.importorskip("onert")
+    graph = nom.parse("graph(%x: f32[]) { %a = const f32[] 5 %b = const f32[] 1 return %a, c=%a, Neg(%x), %b, d=%b }")
+    nom.save(nom.optimize(graph).result, tmp_path / "model.circle")
+    assert run_file(tmp_path / "model.circle", [np.array(2, np.float32)]).outputs == [5, 5, -2, 1, 1]
