@@ -76,6 +76,8 @@ class GatherND(Indexing):
     def infer(self) -> TensorType:
         self._check_indices()
         ensure(self.batch_dims < self.indices.rank, "the indices have too few axes")
+        for sizes in zip(self.x.shape[: self.batch_dims], self.indices.shape):
+            dims.unify(*sizes)
         used = self.batch_dims + self.indices.dim(-1)
         ensure(used <= self.x.rank, "the coordinates are too long")
         return self.x.type.with_shape((*self.indices.shape[:-1], *self.x.shape[used:]))

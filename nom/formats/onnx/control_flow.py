@@ -71,7 +71,7 @@ def _unrolled(node: Node, body: GraphProto) -> list[OnnxValue] | None:
         if known is None:
             break
         decision, *results = _run(node, body, [Const(np.int64(index)), Const(np.bool_(True)), *state])
-        going = None if node.optional(1) is None else _tensors([decision])[0]
+        (going,) = _tensors([decision])
         state = results[: len(state)]
         collected.append([unsqueeze(row, 0) for row in _tensors(results[len(state) :])])
     return None
@@ -89,10 +89,10 @@ def loop(node: Node) -> Sequence[Result]:
     going = Const(np.ones(1, bool)) if start is None else ops.reshape(start, [1])
 
     def body(values: list[Tensor]) -> list[TensorLike]:
-        index, still, *state = values
+        index, _, *state = values
         arguments = [cast(squeeze(index, 0), DType.i64), Const(np.bool_(True)), *state]
         decision, *results = _tensors(_run(node, graph, arguments))
-        return [index + 1, still if start is None else ops.reshape(decision, [1]), *results]
+        return [index + 1, ops.reshape(decision, [1]), *results]
 
     def condition(values: list[Tensor]) -> list[TensorLike]:
         return [ops.And(ops.Less(values[0], count), values[1])]

@@ -2,7 +2,7 @@
 
 OLDEST_OPSET = 7
 MAX_RANK = 32
-MAX_ELEMENTS = 2**36  # of one tensor
+MAX_ELEMENTS = 2**31 - 1  # of one tensor; runtimes count them in 32 bits
 MAX_TABLE = 2**27  # elements of a table that a converter computes, such as indices or interpolation weights
 MAX_NESTING = 24  # of subgraphs and function calls
 MAX_NODES = 1_000_000  # once functions are inlined and loops unrolled

@@ -69,6 +69,8 @@ def declared_axes(node: Node, kernel: Sequence[int]) -> list[Axis]:
         raise ModelError("kernel, strides and dilations must be positive")
     if math.prod(kernel[:-2]) > MAX_PARTS:
         raise UnsupportedError(f"its kernel is more than {MAX_PARTS:,} deep")
+    check_table(*map(max, zip(kernel, strides)), *dilations, 16)
+    check_table(*(abs(before) + abs(after) + 1 for before, after in zip(pads, pads[rank:])), 16)
     pairs = zip(pads[:rank], pads[rank:], strict=True)
     return [Axis(*each) for each in zip(kernel, strides, dilations, pairs, strict=True)]
 

@@ -49,7 +49,8 @@ def test_four_bit_weights(check, zeros):
 )
 def test_grouped_query_attention(check, attributes, length, held, last):
     past, tables = "pk, pv" if held else ", ", ", cos, sin" * ("rotary" in attributes)
-    call = f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{attributes}>(q, k, v, {past}, last, total{tables})"
+    operands = f"q, k, v, {past}, last, total{tables}"
+    call = f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{attributes}>({operands})"
     inputs = f"float[2,{length},64] q, float[2,{length},32] k, float[2,{length},32] v, int32[2] last"
     inputs += f", float[2,2,{held},16] pk, float[2,2,{held},16] pv" * bool(held)
     constants = {"total": np.int32(length + held), "cos": noise(9, 8), "sin": noise(9, 8, seed=1)}
