@@ -1,6 +1,6 @@
 """What the target believes about onert, held against onert itself. A new wheel shows here what has changed.
 
-The usual run takes a fixed selection of the samples; NOM_ALL_SAMPLES=1 takes them all, in about half an hour.
+The usual run takes a fixed selection of the samples; NOM_ALL_SAMPLES=1 takes them all.
 """
 
 import os
@@ -127,3 +127,19 @@ def test_onert_still_has_the_fault_and_the_target_avoids_it(tmp_path, name):
     expected = [list(nom.evaluate(graph, dict(zip((x.name for x in graph.inputs), feed))).values()) for feed in feeds]
     assert fault(tmp_path, graph, feeds, expected)
     assert fault(tmp_path, nom.optimize(graph).result, feeds, expected) is None
+
+
+@pytest.mark.parametrize("type", ["i16[2]", "f64[2]", "f32[1,1,1,1,1,1,2]", "f32[*]"])
+def test_an_input_that_onert_cannot_take_is_refused_even_if_unused(type):
+    graph = nom.Graph()
+    graph.output(-graph.input("x", "f32[2]"))
+    graph.input("unused", type)
+    with pytest.raises(nom.UnsupportedError, match="'unused'"):
+        nom.optimize(graph)
+
+
+def test_a_refusal_that_open_sizes_may_cause_gives_the_flag():
+    graph = nom.Graph()
+    graph.output(ops.TopK(graph.input("scores", "f32[1,n]"), 2).results[0])
+    with pytest.raises(nom.UnsupportedError, match=r"(?s)TopK \(1\).*--shape scores=1,n"):
+        nom.optimize(graph)
