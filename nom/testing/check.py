@@ -113,7 +113,8 @@ class _Check:
 
         def attempt(source: strategies.DataObject) -> Failure | None:
             nonlocal choices
-            dice = Dice(lambda limit: source.draw(strategies.integers(0, limit - 1)))
+            # Into wider ranges hypothesis mixes numbers from all imported modules, and a seed would not repeat.
+            dice = Dice(lambda limit: source.draw(strategies.integers(0, min(limit, 64) - 1)))
             choices = dice.made
             return self._attempt(dice).failure
 

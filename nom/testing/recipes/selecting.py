@@ -11,6 +11,7 @@ from nom.ir.graph import Graph
 from nom.ir.types import DType
 from nom.ir.value import Tensor
 from nom.ops.elementwise import BOOLS, NUMBERS
+from nom.testing.dice import Unbuildable
 from nom.testing.recipes.base import any_axis, broadcastable, recipe, with_axis
 from nom.testing.recipes.rearranging import regrouped
 from nom.testing.site import Site, Wish, like
@@ -19,6 +20,8 @@ _INDICES = frozenset({DType.i32, DType.i64})
 
 
 def _indices(site: Site, shape: Sequence[int | None], rows: int, wraps: bool = True) -> Tensor:
+    if not rows:
+        raise Unbuildable("an empty table has no indices")
     lowest = -rows if wraps and site.dice.one_in(2) else 0
     dtypes = frozenset({DType.i16}) if site.dice.one_in(12) else _INDICES
     return site.operand("indices", Wish(dtypes, tuple(shape), (lowest, rows - 1), parameter=site.dice.one_in(2)))
