@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nom import ops
 from nom.errors import GraphError
 from nom.ir.operator import as_tensors
 from nom.ir.types import DType
@@ -39,8 +38,7 @@ def change_shapes(graph: Graph, shapes: Mapping[OperandIndex, tuple[int, ...]]) 
         call.results = [operand_type(graph.operands[index]) for index in operation.outputs]
         is_affected = bool(changed.intersection(operation.inputs))
         made = lift_operation(operation, call)
-        misfits = made is None or isinstance(made, ops.DynamicReshape)  # which does not count elements
-        if misfits and is_affected and (sizes := _rebatched(graph, operation, call)):
+        if made is None and is_affected and (sizes := _rebatched(graph, operation, call)):
             reshapes.append((operation, sizes))
             made = [Tensor(call.results[0].with_shape(sizes))]
         if made is not None:

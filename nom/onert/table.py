@@ -91,6 +91,11 @@ def _lower_same_shape(op: ops.Reinterpret, call: Call) -> None:
     call.inputs.append(int32(op.shape) if op.type.is_static else ops.Shape(op.x, DType.i32).result)
 
 
+def _lift_run_time_sizes(call: Call, slot: int) -> dict[str, Any]:
+    fit(not isinstance(call.tensor(1), Const))  # constant sizes that come this far do not fit the tensor
+    return {}
+
+
 def _never(call: Call, slot: int) -> dict[str, Any]:
     """For rows whose Circle operator can say more than nom's; `readers` lifts those."""
     raise NoFit
@@ -279,7 +284,7 @@ ROWS = [
     Row("RMS_NORM", ops.RMSNorm, "RmsNorm", c.option("epsilon"), c.when(lambda op: op.scale and op.epsilon)),
     # Moving data
     Row("RESHAPE", ops.Reshape, "Reshape", "x", c.vector("new_shape"), c.derived("new_shape", lambda op: op.new_shape)),
-    Row("RESHAPE", ops.DynamicReshape, None),
+    Row("RESHAPE", ops.DynamicReshape, None, Part((), lambda op, call: None, _lift_run_time_sizes)),
     Row("RESHAPE", ops.Reinterpret, None, "x", Part((), _lower_same_shape, _never, slots=1)),
     Row(
         "SQUEEZE", ops.Squeeze, "Squeeze", c.option("axes", "squeeze_dims"), c.when(lambda op: op.axes), READ_ELSEWHERE

@@ -88,6 +88,7 @@ _INDICES: Form = (lambda op: op.indices.dtype in (DType.i32, DType.i64), "it nee
 FORMS: dict[str, list[Form]] = {
     "CONV_2D": [_BIAS],
     "DEPTHWISE_CONV_2D": [_BIAS],
+    "PRELU": [(lambda op: op.a.type.shape == op.type.shape, "it broadcasts only the slope")],
     "GATHER": [_INDICES],
     "GATHER_ND": [(lambda op: _never_negative(op.indices), "it rejects negative indices"), _INDICES],
     **{code: ONERT_FORMS[code] for code in ("RESHAPE", "BROADCAST_TO", "SLICE")},

@@ -47,24 +47,10 @@ def _table(code):
     return code.title().replace("_", "")
 
 
-for code in [
-    "ABS",
-    "NEG",
-    "SIGN",
-    "SQUARE",
-    "FLOOR",
-    "CEIL",
-    "ROUND",
-    "EXP",
-    "SIN",
-    "COS",
-    "TANH",
-    "LOGISTIC",
-    "RELU",
-    "RELU6",
-    "RELU_N1_TO_1",
-    "RELU_0_TO_1",
-]:
+for code in (
+    *("ABS", "NEG", "SIGN", "SQUARE", "FLOOR", "CEIL", "ROUND", "EXP", "SIN", "COS", "TANH", "LOGISTIC", "RELU"),
+    *("RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ELU", "HARD_SWISH", "LOG_SOFTMAX", "ZEROS_LIKE"),
+):
     typed(code, lambda: [x(2, 7)], [2])
 for code in ("SQRT", "RSQRT", "LOG"):
     typed(code, lambda: [positive(2, 7)], [2])

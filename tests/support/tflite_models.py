@@ -6,7 +6,7 @@ import nom
 from nom import DType
 from nom.formats import circle
 from nom.onert import Model, Operand
-from nom.runtimes import call_isolated, run_file
+from nom.runtimes import run_file
 from support.circle_files import constant, single
 
 SUFFIXES = {"onert": ".circle", "litert": ".tflite"}
@@ -71,28 +71,3 @@ def agrees_with_litert(model, inputs, directory, target="onert", steps=0, tolera
     run, path = optimized(source, target, **options)
     assert_close(run_file(path, inputs).outputs, run_file(source, inputs).outputs, steps, tolerance)
     return run
-
-
-def run_on_litert(path, feeds, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
-    """For each list of inputs, the outputs, all from one interpreter. The kernels "AUTO" add XNNPACK."""
-    return call_isolated("litert", _run_on_litert, str(path), feeds, kernels, timeout=20)
-
-
-def _run_on_litert(path, feeds, kernels):
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    lite, results = Interpreter(path, experimental_op_resolver_type=getattr(OpResolverType, kernels)), []
-    for feed in feeds:
-        for port, array in zip(lite.get_input_details(), feed, strict=True):
-            if tuple(port["shape"]) != array.shape:
-                lite.resize_tensor_input(port["index"], array.shape)
-        lite.allocate_tensors()
-        for port, array in zip(lite.get_input_details(), feed):
-            if array.size:
-                lite.set_tensor(port["index"], np.array(array, order="C"))
-        lite.invoke()
-        ports = lite.get_output_details()
-        results.append(
-            [np.zeros(p["shape"], p["dtype"]) if 0 in p["shape"] else lite.get_tensor(p["index"]) for p in ports]
-        )
-    return results

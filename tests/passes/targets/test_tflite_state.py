@@ -8,6 +8,7 @@ from nom import DType, Quantization, ops
 from nom.onert import Graph, Model, Operand, Operation, SignatureDef
 from nom.runtimes import run_file
 from support.circle_files import CORPUS, constant
+from support.litert_runs import run_on_litert
 from support.tflite_models import (
     Fed,
     agrees_with_litert,
@@ -16,7 +17,6 @@ from support.tflite_models import (
     one_operator,
     optimized,
     result,
-    run_on_litert,
     written,
 )
 
