@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from nom.errors import ModelError
+from nom.errors import ModelError, UnsupportedError
 from nom.ir.graph import Graph
 from nom.ir.types import Array
 from nom.ir.value import Tensor
@@ -18,6 +18,10 @@ def read_samples(graph: Graph, data: Mapping[str, npt.ArrayLike]) -> tuple[list[
     """The inputs, in the model's dtypes, and the targets as they came."""
     if not isinstance(data, Mapping):
         raise ModelError("the data must map the model's input and output names to arrays, as numpy.load's result does")
+    firsts = {tensor.type.shape[0] for tensor in graph.inputs if tensor.type.shape}
+    if sum(isinstance(size, int) for size in firsts) > 1 or () in (tensor.type.shape for tensor in graph.inputs):
+        types = ", ".join(f"{tensor.name!r}: {tensor.type}" for tensor in graph.inputs)
+        raise UnsupportedError(f"the first axis of every input must count the samples, but the model takes {types}")
     inputs, outputs = [tensor.name for tensor in graph.inputs], list(graph.output_names)
     if missing := [name for name in (*inputs, *outputs) if name not in data]:
         raise ModelError(
@@ -57,7 +61,7 @@ def _as_input(tensor: Tensor, array: Array) -> Array:
     shape = tensor.type.shape
     if shape is not None:
         sample = tensor.type.with_shape((None, *shape[1:]))
-        if not shape or not sample.admits(array.shape):
+        if not sample.admits(array.shape):
             moves = [(0, 3, 1, 2), (0, 2, 3, 1)] if array.ndim == 4 else []
             fitting = [f"; transpose{perm} would fit" for perm in moves if sample.admits(array.transpose(perm).shape)]
             raise ModelError(

@@ -25,7 +25,7 @@ def mark_weights(graph: Graph, also: Sequence[str]) -> None:
     _tie_matrices(graph)
     _undo_batch_copies(graph)
     _untie_fresh_vectors(graph)
-    data, raw = following(graph, graph.inputs), _preprocessed(graph)
+    data, raw = following(graph, graph.inputs), _preprocessed(graph) | _postprocessed(graph)
     loose, fixed = [], []
     for op in graph.operators:
         for tensor in op.inputs if data.intersection(op.results) else ():
@@ -35,7 +35,8 @@ def mark_weights(graph: Graph, also: Sequence[str]) -> None:
             for constant in constants_behind(tensor, through_arithmetic=is_certain):
                 if _is_filler(op, constant):
                     continue
-                if (is_certain and constant.rank) or (op not in raw and _looks_learnt(op, constant)):
+                is_learnt = constant.rank if is_certain else op not in raw and _looks_learnt(op, constant)
+                if is_learnt and not _LITERAL.search(constant.name):
                     constant.annotation = TRAINED
                     if not is_certain and not _follows_bare_layer(op):
                         loose.append(constant)
@@ -95,7 +96,7 @@ def _follows_bare_layer(op: NeuralNetOperator) -> bool:
 def _looks_learnt(op: NeuralNetOperator, constant: Const) -> bool:
     """Biases, scales, position embeddings and class tokens, as opposed to numbers, masks and rotary tables."""
     value = constant.value
-    if not isinstance(op, ops.Add | ops.Mul | ops.Concat) or not value.size or _LITERAL.search(constant.name):
+    if not isinstance(op, ops.Add | ops.Mul | ops.Concat) or not value.size:
         return False
     if value.size == 1:
         return constant.rank > 0 and _follows_bare_layer(op) and op.type.shape is not None and 1 in op.shape[1:]
@@ -130,6 +131,21 @@ def _preprocessed(graph: Graph) -> set[NeuralNetOperator]:
                 if is_colour or (normalising[op.result] and isinstance(op, ops.Mul)):
                     found.add(op)
     return found
+
+
+def _postprocessed(graph: Graph) -> set[NeuralNetOperator]:
+    """Arithmetic with whole tables, such as a detector's anchors, that no layer follows."""
+    ahead: set[NeuralNetOperator | None] = set()
+    for op in reversed(graph.operators):
+        if op in ahead or isinstance(op, Layer | ops.MatMul):
+            ahead.update(operand.producer for operand in op.inputs)
+    return {
+        op
+        for op in graph.operators
+        if op not in ahead
+        and not _follows_bare_layer(op)
+        and any(isinstance(each, Const) and sum(size > 1 for size in each.static_shape) > 1 for each in op.inputs)
+    }
 
 
 def _tie_matrices(graph: Graph) -> None:

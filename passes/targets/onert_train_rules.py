@@ -49,7 +49,7 @@ def with_affine(layer: Layer, scale: Array | None, shift: Array | None, bias_lik
 
 @rule(lambda op: op.where(lambda op: isinstance(op.x, Const)))
 def rearrange_weight(op: ops.Reshape | ops.Transpose) -> Replacement:
-    """Store a weight in the order in which its one reader wants it."""
+    """Store a weight in the order in which its one reader wants it, under the same name."""
     return derived(op.x, op.evaluate(own(op.x)))
 
 
@@ -100,7 +100,7 @@ def batch_norm_as_affine(norm: ops.BatchNorm) -> Replacement:
 def flatten_without_transpose(layer: ops.FullyConnected) -> Replacement:
     """A FullyConnected on a flattened, transposed tensor can reorder its columns instead."""
     moved = layer.x.producer.inputs[0].producer  # type: ignore[union-attr]
-    require(isinstance(moved, ops.Transpose) and moved.perm[0] == 0, "no Transpose within each sample comes before")
+    require(isinstance(moved, ops.Transpose) and moved.perm[:1] == (0,), "no Transpose within each sample comes before")
     assert isinstance(moved, ops.Transpose)
     sizes = [moved.dim(axis) for axis in range(1, moved.rank)]
     require(np.prod(sizes) == layer.x.dim(1), "the Reshape does not flatten each sample")
@@ -113,22 +113,30 @@ def flatten_without_transpose(layer: ops.FullyConnected) -> Replacement:
 def unflatten_without_transpose(moved: ops.Transpose, layer: ops.FullyConnected) -> Replacement:
     """A FullyConnected whose result is unflattened and transposed can reorder its rows instead."""
     sizes = [moved.x.dim(axis) for axis in range(1, moved.rank)]
-    require(moved.perm[0] == 0 and layer.rank == 2 and np.prod(sizes) == layer.dim(1), "samples are not kept whole")
+    require(moved.perm[:1] == (0,) and layer.rank == 2 and np.prod(sizes) == layer.dim(1), "samples are not kept whole")
     order = np.arange(layer.dim(1)).reshape(1, *sizes).transpose(moved.perm).ravel()
     weight, bias = (each and derived(each, own(each)[order]) for each in (layer.weight, layer.bias))
     return ops.reshape(layer.replace(weight=weight, bias=bias), moved.shape)
 
 
-@rule(lambda op, moved, c: op.bind(ops.Unary(moved) | ops.BinaryArithmetic(moved, c)), fused=True)
-def delay_transpose(op: ops.Elementwise, moved: ops.Transpose, c: Const | None) -> Replacement:
+@rule(
+    lambda op, moved, other: op.bind(
+        ops.Unary(moved) | ops.BinaryArithmetic(moved, other) | ops.BinaryArithmetic(other, moved)
+    ),
+    fused=True,
+)
+def delay_transpose(op: ops.Elementwise, moved: ops.Transpose) -> Replacement:
     """Move a Transpose past an element-wise operator, toward a FullyConnected that can take it in."""
-    require(
-        op.shape == moved.shape and not isinstance(moved.x, Const), "the constant broadcasts, or both are constants"
+    require(op.shape == moved.shape and not isinstance(moved.x, Const), "a constant broadcasts, or all are constants")
+    require(all(each is moved.result or isinstance(each, Const) for each in op.inputs), "it has another operand")
+
+    def moved_back(constant: Tensor) -> Tensor:
+        lined_up = ops.reshape(constant, (1,) * (op.rank - constant.rank) + constant.static_shape)
+        return ops.Transpose(lined_up, ops.inverse_permutation(moved.perm)).result if constant.rank else constant
+
+    return moved.replace(
+        x=op.with_operands(moved.x if each is moved.result else moved_back(each) for each in op.inputs)
     )
-    if c is None:
-        return moved.replace(x=op.with_operands([moved.x]))
-    lined_up = ops.reshape(c, (1,) * (op.rank - c.rank) + c.static_shape)
-    return moved.replace(x=op.with_operands([moved.x, ops.Transpose(lined_up, ops.inverse_permutation(moved.perm))]))
 
 
 @rule(ops.Reduce)
@@ -143,8 +151,8 @@ def _reads_no_weight(op: NeuralNetOperator) -> bool:
 
 
 keep_weights = Rewrite(
+    rearrange_weight,
     fold_around_weights,
-    rearrange_weight.where(lambda op: is_weight(op.inputs[0])),
     canonical.expand_synonyms,
     canonical.squeeze_as_reshape,
     canonical.clip_as_relu,

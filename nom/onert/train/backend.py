@@ -12,11 +12,11 @@ import numpy as np
 
 from nom import ops
 from nom.errors import UnsupportedError
-from nom.ir.interpreter import run_operators
+from nom.ir.interpreter import evaluate_operator, run_operators
 from nom.ir.operator import as_tensors
 from nom.ir.order import detached_operators
 from nom.ir.types import Array
-from nom.ir.value import Tensor
+from nom.ir.value import Const, Tensor
 from nom.onert.codecs import SAME, Call
 from nom.onert.index import OperationIndex
 from nom.onert.lifting import lift_operation, operand_type, source_tensor
@@ -68,9 +68,9 @@ class KernelGenerator(KernelGeneratorBase):
     def visit_default(self, operation: Operation) -> Kernel | None:
         if operation.code in _REARRANGEMENTS:
             return self._rearrangement(operation)
-        return elementwise.KERNELS.get(operation.label)
+        return elementwise.KERNELS.get(operation.label) or _REDUCTIONS.get(operation.code)
 
-    visit_BinaryArithmetic = visit_ElementwiseUnary = visit_default
+    visit_BinaryArithmetic = visit_ElementwiseUnary = visit_Reduce = visit_default
 
     def visit_ElementwiseActivation(self, operation: Operation) -> Kernel | None:
         if operation.code == "GELU":
@@ -91,6 +91,17 @@ class KernelGenerator(KernelGeneratorBase):
         size = [operation.options["filter_height"], operation.options["filter_width"]]
         return partial(kernel, window=self._window(operation, size))
 
+    def visit_ResizeBilinear(self, operation: Operation) -> Kernel | None:
+        resize = _lift(self.tgraph, operation)[1][0].producer
+        if not isinstance(resize, ops.Resize):
+            return None
+
+        def matrix(axis: int) -> Array:
+            identity = Const(np.eye(resize.x.dim(axis), dtype=resize.dtype.numpy)[None, :, None])
+            return evaluate_operator(resize.replace(x=identity, size=(resize.dim(axis), 1)))[0].value[0, :, 0]
+
+        return partial(window.resize_bilinear, rows=matrix(1), columns=matrix(2))
+
     def visit_FullyConnected(self, operation: Operation) -> Kernel | None:
         return None if operation.options.get("weights_format") else linear.fully_connected
 
@@ -103,9 +114,6 @@ class KernelGenerator(KernelGeneratorBase):
         if operation.options["loss"] == "mse":
             return partial(reduction.mean_squared_error, divisor=divisor)
         return partial(reduction.cross_entropy, divisor=divisor, from_logits=operation.options["from_logits"])
-
-    def visit_Reduce(self, operation: Operation) -> Kernel | None:
-        return _REDUCTIONS.get(operation.code)
 
     def visit_Softmax(self, operation: Operation) -> Kernel:
         return partial(reduction.softmax, beta=float(operation.options.get("beta", 0)))
@@ -230,4 +238,3 @@ class _Fused(ITrainableFunction):
     def backward(self) -> None:
         gradients = self._tensors.gradients
         gradients[self._index] = self._step[1][0](gradients[self._index])
-        self._step = (None, ())

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +20,29 @@ from nom.onert.train.functions import TrainableFnSequence
 from nom.onert.train.generator import BuiltinKernelGenerator, KernelGeneratorBase
 from nom.onert.train.graph import TrainableGraph
 from nom.onert.train.operations import Loss
+
+_WORTH_THREADS = (
+    2**28
+)  # multiplications in one product; threads that wait for each other slow smaller ones many times over
+
+
+@functools.cache
+def _blas() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def _largest_product(tgraph: TrainableGraph) -> int:
+    return max(
+        (
+            math.prod(tgraph.operands[operation.outputs[0]].shape)
+            * math.prod(tgraph.operands[operation.inputs[1]].shape[1:])
+            for operation in tgraph.operations.values()
+            if operation.code in ("CONV_2D", "FULLY_CONNECTED")
+        ),
+        default=0,
+    )
 
 
 class TrainableExecutor:
@@ -42,6 +69,7 @@ class TrainableExecutor:
             for index, operand in tgraph.operands.items()
             if operand.is_constant
         }
+        self._is_small = _largest_product(tgraph) < _WORTH_THREADS
         last_readers = {operand: index for index in self.sequences for operand in tgraph.operations[index].inputs}
         self._released: dict[OperationIndex, list[OperandIndex]] = {index: [] for index in self.sequences}
         for operand, index in last_readers.items():
@@ -51,7 +79,7 @@ class TrainableExecutor:
     def predict(self, inputs: Sequence[npt.ArrayLike]) -> list[Array]:
         tgraph = self.tgraph
         values = self._bind(tgraph.inputs[: len(tgraph.graph.inputs)], inputs)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._threads():
             for index, sequence in self.sequences.items():
                 if not isinstance(tgraph.operations[index], Loss):
                     sequence.forward(False)
@@ -65,7 +93,7 @@ class TrainableExecutor:
         """Forward and backward. Returns the sum of the losses before the update."""
         tgraph = self.tgraph
         values, gradients = self._bind(tgraph.inputs, [*inputs, *targets]), tgraph.tensors.gradients
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._threads():
             for sequence in self.sequences.values():
                 sequence.forward(True)
             gradients.update({index: np.ones_like(values[index]) for index in tgraph.losses.values()})
@@ -86,12 +114,16 @@ class TrainableExecutor:
         found = self.tgraph.tensors.gradients
         return {self.tgraph.operands[index].name: found[index] for index in self.tgraph.weights if index in found}
 
+    def _threads(self) -> AbstractContextManager[Any]:
+        return _blas().limit(limits=1) if self._is_small else nullcontext()
+
     def _bind(self, ports: Sequence[OperandIndex], arrays: Sequence[npt.ArrayLike]) -> dict[OperandIndex, Array]:
         if len(ports) != len(arrays):
             raise ModelError(f"the graph takes {len(ports)} arrays, not {len(arrays)}")
         tensors = self.tgraph.tensors
         tensors.gradients.clear()
-        tensors.values.clear()
+        # The last step's values go one by one as they are replaced. Freed together, their pages would go back to the
+        # system, and fetching them again takes as long as the arithmetic.
         tensors.values.update(self._constants)
         tensors.values.update({index: weight.value for index, weight in tensors.weights.items()})
         for index, given in zip(ports, arrays):

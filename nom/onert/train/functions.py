@@ -78,4 +78,3 @@ class Layer(ITrainableFunction):
             gradient = self._tensors.gradients[self._output].reshape(self._computed_shape)
             for slot, index in self._wanted:
                 self._tensors.accumulate(index, self._pullbacks[slot](gradient))
-            self._pullbacks = ()

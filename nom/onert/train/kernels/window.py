@@ -133,6 +133,15 @@ def depthwise_conv2d(x: Array, weight: Array, bias: Array | None = None, *, wind
     return y, [to_x, to_weight, column_sums]
 
 
+def resize_bilinear(x: Array, _: Array, *, rows: Array, columns: Array) -> Step:
+    """`rows` and `columns` are the matrices that interpolate along each axis."""
+
+    def apply(image: Array, down: Array, across: Array) -> Any:
+        return across @ (down @ image.reshape(*image.shape[:2], -1)).reshape(len(image), len(down), *image.shape[2:])
+
+    return apply(x, rows, columns), [lambda gradient: apply(gradient, rows.T, columns.T)]
+
+
 def max_pool(x: Array, *, window: Window) -> Step:
     padded = window.pad(x, -np.inf)
     seen = np.stack([padded[tap] for tap in window.taps])

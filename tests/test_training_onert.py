@@ -1,0 +1,215 @@
+"""The onert engine and the onert-train target, on the real runtime."""
+
+import itertools
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import nom
+from nom import NNLayout, ops
+from nom.cli import app
+from nom.formats import circle
+from nom.onert.train import METADATA_NAME, TrainableExecutor, TrainableGraph, TrainingInfo
+from nom.runtimes import call_isolated, is_installed
+from nom.training import engines
+from support.onnx_models import noise
+from support.stock_trainer import train_as_it_is
+from support.training import MODELS, assert_same_training, data_for, loaded, model, random_weights
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+needs_onert = pytest.mark.skipif(not is_installed("onert"), reason="needs onert")
+
+
+def on_both(source, data, **options):
+    ours, theirs = (nom.train(source, data, engine=engine, **options) for engine in ("numpy", "onert"))
+    assert_same_training(ours, theirs)
+    return theirs
+
+
+@needs_onert
+@pytest.mark.parametrize(("name", "loss", "optimizer"), [*itertools.product(MODELS, ["mse", "cce"], ["sgd", "adam"])])
+def test_ten_steps_agree(tmp_path, name, loss, optimizer):
+    source = model(tmp_path, name, last="Softmax" if loss == "cce" else "Identity")
+    training = on_both(
+        source, data_for(source, 20, loss), loss=loss, optimizer=optimizer, lr=0.01, batch_size=4, epochs=2
+    )
+    assert len(training.losses) == 10
+    assert sorted(training.weights) == sorted(MODELS[name][1])
+
+
+@needs_onert
+@pytest.mark.parametrize("choice", [{"reduction": "sum"}, {"train_last": 2}, {"freeze": ["c"]}])
+def test_adam_carries_on_through_short_batches(tmp_path, choice):
+    source, steps = model(tmp_path, "cnn", batch=3), []
+    data = data_for(source, 10, "cce")
+    training = on_both(source, data, loss="cce", lr=0.01, batch_size=4, epochs=3, on_step=steps.append, **choice)
+    assert [(each.epoch, each.step) for each in steps[9:]] == list(itertools.product([1, 2, 3], repeat=2))
+    assert [each.loss for each in steps[9:]] == training.losses
+
+
+BRANCHES = """(float[N, 2, 4, 4] x) => (y) {
+    centred = Sub(x, mean)
+    a = Conv <pads = [1, 1, 1, 1]> (centred, w1)
+    b = BatchNormalization(a, gain, offset, average, variance)
+    c = Relu(b)
+    d = BatchNormalization(c, gain2, offset2, average, variance)
+    e = Mul(d, d)
+    f = Mul(e, half)
+    g = Flatten(f)
+    y = Gemm(g, w2)
+}"""
+
+
+def with_constants(folder):
+    weights = random_weights(w1=(3, 2, 3, 3), w2=(48, 2), mean=(2, 1, 1))
+    weights |= {
+        name: noise(3, seed=seed) for seed, name in enumerate(["gain", "offset", "gain2", "offset2", "average"])
+    }
+    return loaded(folder, BRANCHES, **weights, half=0.5, variance=np.float32([1, 2, 3]))
+
+
+@needs_onert
+def test_batch_norm_and_constant_operands(tmp_path):
+    source = with_constants(tmp_path)
+    data = data_for(source, 8)
+    training = on_both(source, data, loss="mse", optimizer="sgd", lr=0.002, batch_size=4, shuffle=False)
+    first = np.mean((nom.evaluate(source, {"x": data["x"][:4]})["y"] - data["y"][:4]) ** 2)
+    assert training.losses[0] == pytest.approx(first, rel=1e-4)
+
+
+@needs_onert
+def test_only_a_convolution_gets_a_bias(tmp_path):
+    text = "(float[N, 2, 3, 3] x) => (y) { a = Conv(x, w1) b = Flatten(a) y = MatMul(b, w2) }"
+    source = loaded(tmp_path, text, **random_weights(w1=(2, 2, 2, 2), w2=(8, 2)))
+    assert sorted(nom.train(source, data_for(source, 4), loss="mse", engine="onert").weights) == ["w1", "w1_bias", "w2"]
+
+
+@needs_onert
+def test_branches_that_onerts_default_memory_plan_breaks():
+    graph = nom.Graph()
+    x = ops.Conv(graph.input("x", "f32[1,7,6,2]"), noise(4, 3, 3, 2) / 4, noise(4), pads="same", layout=NNLayout.NHWC)
+    branches = [x, x, x, ops.Pad(x, ((0, 0), (1, 2), (2, 0), (0, 0)))]
+    flats = [ops.Reshape(each, (1, -1)) for each in branches]
+    a, b, c, d = (ops.FullyConnected(each, noise(4, each.dim(1), seed=at) / 20) for at, each in enumerate(flats))
+    graph.output(a + b + c + d, "y")
+    on_both(graph, data_for(nom.Module([graph]), 6), loss="mse", optimizer="sgd", batch_size=3)
+
+
+@needs_onert
+def test_a_wrong_gradient_from_onert_is_caught(monkeypatch):
+    graph = nom.Graph()
+    x = ops.Conv(graph.input("x", "f32[1,3,3,2]"), noise(4, 1, 1, 2), noise(4), layout=NNLayout.NHWC)
+    graph.output(ops.Softmax(x), "y")
+    data = data_for(nom.Module([graph]), 4)
+    with pytest.raises(nom.UnsupportedError, match="its gradient is wrong except on matrices"):
+        nom.train(graph, data, loss="mse", engine="onert")
+    monkeypatch.setattr(engines, "legal_for_onert", lambda graph, info: graph)
+    with pytest.raises(nom.ExecutionError, match="wrong gradient"):
+        nom.train(graph, data, loss="mse", engine="onert")
+
+
+@needs_onert
+def test_nan_stops_onert_and_writes_nothing(tmp_path):
+    source = loaded(tmp_path, "(float[N, 6] x) => (y) { y = MatMul(x, w) }", w=noise(6, 2))
+    options = {"optimizer": "sgd", "lr": 1e12, "epochs": 10**6, "output": tmp_path / "out.circle"}
+    with pytest.raises(nom.ModelError, match="NaN"):
+        nom.train(source, data_for(source, 4), loss="mse", engine="onert", **options)
+    assert not (tmp_path / "out.circle").exists()
+
+
+def assert_stock_runtime_agrees(folder, source, train_last=None, **settings):
+    info = TrainingInfo(batch_size=4, learning_rate=0.003, **settings)
+    chosen = {"batch_size": 4, "lr": 0.003, "train_last": train_last, **settings}
+    nom.save(nom.optimize(source, "onert-train", settings=chosen).result, path := folder / "train.circle")
+    tgraph = TrainableGraph(circle.read(path).main, info, train_last=train_last)
+    x = noise(4, *tgraph.operands[tgraph.inputs[0]].shape[1:])
+    tgraph.change_shape(tgraph.inputs[0], x.shape)
+    executor = TrainableExecutor(tgraph)
+    [y] = executor.predict([x])
+    nchw = x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+    np.testing.assert_allclose(y, nom.evaluate(source, {"x": nchw})["y"], atol=1e-4)
+    y = np.eye(y.shape[1], dtype=np.float32)[[0, 1, 1, 0]]
+    losses = call_isolated("onert", train_as_it_is, str(path), x, y, 10)
+    np.testing.assert_allclose(losses, [executor.step([x], [y]) for _ in range(10)], rtol=1e-4)
+    assert losses[-1] < losses[0]
+
+
+@needs_onert
+@pytest.mark.parametrize(("loss", "optimizer", "reduction"), [("mse", "sgd", "mean"), ("cce", "adam", "sum")])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_stock_runtime_trains_the_targets_file(tmp_path, name, loss, optimizer, reduction):
+    source = model(tmp_path, name, last="Softmax")
+    assert_stock_runtime_agrees(tmp_path, source, loss=loss, optimizer=optimizer, reduction=reduction)
+
+
+@needs_onert
+def test_the_target_folds_constants_and_freezes(tmp_path):
+    assert_stock_runtime_agrees(tmp_path, with_constants(tmp_path), train_last=3, loss="mse", optimizer="adam")
+
+
+def test_the_target_keeps_equal_weights_apart(tmp_path):
+    graph, value = nom.Graph(), noise(160, 160)
+    x = graph.input("x", "f32[1,160]")
+    for name in ("first", "second"):
+        x = ops.Relu(ops.FullyConnected(x, nom.Const(value, name, copy=False), np.zeros(160, np.float32)))
+    graph.output(x, "y")
+    nom.save(nom.optimize(nom.Module([graph]), "onert-train").result, path := tmp_path / "train.circle")
+    written = circle.read(path)
+    assert len({each.data.ctypes.data for each in written.main.operands.values() if each.is_constant}) == 4
+    assert dict(written.metadata)[METADATA_NAME][4:8] == b"CTR0"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("a = MatMul(x, w) b = Relu(a) y = MatMul(b, w)", "two operators read"),
+        ("a = MatMul(x, w) b = Relu(a) y = Add(b, bias)", "constant operand"),
+        ("y = MatMul(x, w) z = Relu(y)", "one output"),
+    ],
+)
+def test_the_target_refuses_what_onert_gets_wrong(tmp_path, body, message):
+    text = f"(float[N, 2] x) => ({'y, z' if 'z' in body else 'y'}) {{ {body} }}"
+    with pytest.raises(nom.UnsupportedError, match=message):
+        nom.optimize(loaded(tmp_path, text, w=noise(2, 2), bias=noise(2)), "onert-train")
+
+
+def test_check_names_the_obstacles_and_the_tail_that_then_trains(tmp_path):
+    text = "(float[N, 2] x) => (y) { a = MatMul(x, u) b = Tanh(a) c = MatMul(b, v) d = Relu(c) y = MatMul(d, w) }"
+    source = loaded(tmp_path, text, **random_weights(u=(2, 3), v=(3, 4), w=(4, 2)))
+    result = CliRunner().invoke(app, ["check", "--target", "onert-train", str(tmp_path / "model.onnx")])
+    assert "Tanh (1): onert's trainer has no TANH" in str(result.exception)
+    assert "the last 2 layers, from 'v' on" in str(result.exception)
+    if is_installed("onert"):
+        assert on_both(source, data_for(source, 8), loss="mse", train_last=2).weights == ["v", "w"]
+
+
+def test_settings_on_the_command_line(tmp_path):
+    source, paths = model(tmp_path, "mlp"), [str(tmp_path / name) for name in ("model.onnx", "out.circle")]
+    flags = "--target onert-train --set loss=cce --set lr=0.5 --set batch-size=7"
+    assert CliRunner().invoke(app, ["optimize", paths[0], "-o", paths[1], *flags.split()]).exit_code == 0
+    expected = TrainingInfo(loss="cce", learning_rate=0.5, batch_size=7).to_metadata(range(3))
+    assert nom.load(paths[1]).metadata[METADATA_NAME] == expected
+    with pytest.raises(nom.ModelError, match="no setting 'momentum'"):
+        nom.optimize(source, "onert-train", settings={"momentum": 0.9})
+
+
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("onert", marks=needs_onert)])
+def test_the_digits_example(tmp_path, engine):
+    pytest.importorskip("sklearn")
+    assert runpy.run_path(str(EXAMPLES / "train_digits.py"))["held_out_accuracy"](engine, tmp_path) >= 0.95
+
+
+def test_the_fine_tuning_example(tmp_path, monkeypatch, capsys):
+    text = """(float[1, 3, 32, 32] x) => (y) {
+        a = Conv <strides = [2, 2]> (x, w1) b = Relu(a) c = GlobalAveragePool(b) d = Flatten(c) y = Gemm(d, w2, b2)
+    }"""
+    loaded(tmp_path, text, **random_weights(w1=(32, 3, 7, 7), w2=(32, 5), b2=(5,)))
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "out.circle")])
+    runpy.run_path(str(EXAMPLES / "finetune_resnet18.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "trained w2, b2" in printed
+    assert float(printed.split()[-1].rstrip("%")) > 60
