@@ -103,7 +103,7 @@ def _save_flatbuffer(module: Module, path: Path) -> None:
     from nom.formats import circle
     from nom.onert import lower_module
 
-    circle.write(lower_module(module), path)
+    circle.write(lower_module(module, for_onert=suffix_of(path) != ".tflite"), path)
 
 
 def _load_text(path: Path) -> Module:

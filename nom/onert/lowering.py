@@ -30,14 +30,20 @@ def lower(model: ir.Graph | Module) -> Graph:
     return lower_module(model).main
 
 
-def lower_module(model: ir.Graph | Module) -> Model:
-    """Raises UnsupportedError, naming them all, if operators have no Circle form."""
+def lower_module(model: ir.Graph | Module, *, for_onert: bool = True) -> Model:
+    """Raises UnsupportedError, naming them all, if operators have no Circle form.
+
+    LiteRT needs every open size marked as such, whereas onert fails on some of those marks.
+    """
     module = as_module(model)
     graphs = list(module.graphs)
     missing: Counter[str] = Counter()
     subgraphs = []
     for place, graph in enumerate(graphs):  # grows as bodies are met
-        subgraphs.append(_Lowering(graph, graphs, missing, is_entry=place < len(module.graphs)).run())
+        lowering = _Lowering(graph, graphs, missing, is_entry=place < len(module.graphs))
+        subgraphs.append(lowering.run())
+        if for_onert:
+            lowering.unmark_open_sizes()
     if missing:
         listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
         raise UnsupportedError(f"Circle has no form for these operators: {listed}; optimise for a target first")
@@ -94,12 +100,15 @@ class _Lowering:
         for tensor, name in zip(source.outputs, source.output_names):
             # A Circle tensor has one name, so a value that is known by two is copied.
             needs_copy = self.is_entry and self._port_names[tensor] != name
-            graph.add_output(index := self._index(port := self._copy(tensor, name) if needs_copy else tensor))
-            if port in self._sized_while_running:  # onert fails on a -1 that it could not replace while preparing
-                graph.operands[index].shape_signature = None
+            graph.add_output(self._index(self._copy(tensor, name) if needs_copy else tensor))
+        return graph
+
+    def unmark_open_sizes(self) -> None:
+        graph, late = self.graph, {self._indices[tensor] for tensor in self._sized_while_running}
+        for index in late.intersection(graph.outputs):  # onert fails on a -1 that it could not replace while preparing
+            graph.operands[index].shape_signature = None
         for operand in () if self.is_entry else graph.operands.values():  # a body takes its sizes from its caller
             operand.shape_signature = None
-        return graph
 
     def _copy(self, tensor: Tensor, name: str) -> Tensor:
         sizes = [size if isinstance(size, int) else -1 for size in tensor.type.shape or ()]

@@ -147,3 +147,9 @@ def test_circle_s_own_operators_are_expanded_or_refused(tmp_path):
     assert_close(run_file(path, [x]).outputs, [2 * x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(0.1))])
     with pytest.raises(nom.UnsupportedError, match=r"GRU \(1\): only Circle has it"):
         optimized(written(one_operator("GRU", [Fed(x)], result(3))[0], tmp_path / "gru.circle"), "litert")
+
+
+def test_a_slice_of_run_time_size_is_marked_as_open(tmp_path):
+    graph = nom.Graph()
+    graph.output(ops.DynamicSlice(graph.input("x", "f32[4,5]"), np.int32([1, 0]), graph.input("sizes", "i32[2]")))
+    assert check(graph, [noise(4, 5), np.int32([2, 3])], tmp_path) == ["SLICE"]
