@@ -11,7 +11,7 @@ import attrs
 from nom.ir.graph import Graph
 from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator
-from nom.ir.value import Tensor
+from nom.ir.value import Tensor, Value
 from nom.view import labels
 from nom.view.diagram import Diagram, Edge, Mark, Node
 
@@ -98,16 +98,14 @@ class Sheet:
 
 
 def _far_reads(operators: Sequence[NeuralNetOperator]) -> set[tuple[NeuralNetOperator, Tensor]]:
-    """Rows are those of a layout in which each operator lies as low as it can."""
-    rows: dict[NeuralNetOperator, int] = {}
-    first_read: dict[Tensor, int] = {}
-    for op in reversed(operators):
-        row = rows[op] = min((first_read[result] for result in op.results if result in first_read), default=0) - 1
-        for operand in op.inputs:
-            first_read[operand] = min(row, first_read.get(operand, row))
-    skips = {
-        (op, each): rows[op] - first_read[each] for op in operators for each in op.inputs if not labels.is_held(each)
-    }
+    """Rows are those of a layout in which each operator and input lies as low as it can."""
+    rows: dict[Value, int] = {}
+    wires = {op: [each for each in op.inputs if not labels.is_held(each)] for op in reversed(operators)}
+    for op, tensors in wires.items():
+        above = rows.setdefault(op, 0) - 1
+        for source in (tensor.producer or tensor for tensor in tensors):
+            rows[source] = min(above, rows.get(source, above))
+    skips = {(op, each): rows[op] - rows[each.producer or each] - 1 for op in operators for each in wires[op]}
     reads = sorted(skips, key=skips.__getitem__)
     totals = itertools.accumulate(map(skips.__getitem__, reads))
     return {read for read, total in zip(reads, totals) if skips[read] > _FAR or total > _FAR_IN_ALL + len(rows)}

@@ -77,7 +77,7 @@ def _lay_out(diagram: Diagram, sizes: Sequence[Point]) -> Any:
     import pygraphviz
 
     # The limits bound the passes that only polish, which take most of the time in a large graph.
-    effort = "nslimit=0.3 mclimit=0.2 searchsize=5" if len(diagram.edges) > _MANY_EDGES else ""
+    effort = "nslimit=0.3 mclimit=0.2 searchsize=5" if len(diagram.edges) > _MANY_EDGES else "nslimit=10"
     statements = [
         f"graph [ranksep=0.22 nodesep=0.25 {effort}]",
         'node [shape=box fixedsize=true label=""]',

@@ -141,6 +141,15 @@ def test_a_far_reader_gets_a_stub():
     assert texts(graph).count("from FullyConnected") == 1
 
 
+def test_an_unrolled_loop_has_no_long_edges():
+    graph = nom.Graph()
+    state, *steps = ops.Split(graph.input("x", "f32[50]"), axis=0, sizes=(1,) * 50).results
+    for step in steps:
+        state = ops.Tanh(state + step)
+    graph.output(state, "y")
+    assert texts(graph).count("from Split") == 28
+
+
 def test_boxes_do_not_overlap_and_hold_their_text(network):
     places = []
     for group in ElementTree.fromstring(network.view().svg).iterfind(".//{*}g[@transform]"):
