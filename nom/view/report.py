@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from nom.errors import NomError
 from nom.ir.graph import Graph
 from nom.ir.module import Module
 from nom.ir.operator import NeuralNetOperator
@@ -89,7 +90,10 @@ def _verification(verification: Verification | None, culprit: str) -> Markup:
 def _examples(run: Run[Module]) -> tuple[Markup, dict[str, str]]:
     """The first change by each rule, and the anchor of each."""
     hits, purposes = run.hits, {part.name: part.purpose for part in run._recipe.pipeline.walk()}
-    steps = replay(run, set(hits), 1).steps if hits else []
+    try:
+        steps = replay(run, set(hits), 1).steps if hits else []
+    except NomError as error:  # a plug-in that cannot run twice must not cost the user the rest of the page
+        return note(f"No pictures, since {error}"), {}
     links = {name: f"rule{at}" for at, (name, _) in enumerate(steps)}
     entries = [
         details(

@@ -80,6 +80,12 @@ def test_a_report_says_when_nothing_was_verified(cli):
     assert "Not verified" in Path("r.html").read_text(encoding="utf-8")
 
 
+def test_a_plugin_that_keeps_state_still_gets_a_report(cli):
+    Path("once.py").write_text("import nom\nleft = [1]\nonce = nom.graph_pass(lambda graph: left.pop() if left else 0)")
+    assert cli("optimize model.onnx -o o.circle --plugin once.py --report r.html").status == 0
+    assert "does not repeat itself" in Path("r.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 @pytest.mark.parametrize("dark", [False, True])
 def test_in_chromium(cli, tmp_path, dark):
