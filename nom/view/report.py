@@ -34,7 +34,7 @@ a{{color:inherit;text-decoration-color:#8888;text-underline-offset:.2em}}
 svg a,svg a:hover{{text-decoration:none}}
 :target{{scroll-margin:4em}}
 tr:has(:target),summary:has(+:target){{background:{style.BLUE}22!important}}
-details>div{{margin-left:1.1em}}
+details>div:not(.nom-frame){{margin-left:1.1em}}
 .nom .whole code{{white-space:nowrap}}
 .verdict{{padding:.5em .9em;border-left:4px solid;border-radius:4px}}
 .passed{{border-color:{style.GREEN};background:{style.GREEN}1c}}
