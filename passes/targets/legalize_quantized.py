@@ -222,8 +222,8 @@ def compute_in_float(op: NeuralNetOperator) -> Replacement:
     converts = isinstance(op, ops.Quantize | ops.Dequantize | ops.Reinterpret | ops.GenericOperator)
     require(op.is_quantized and not converts and not op.regions, "it is not arithmetic on quantised tensors")
     made = in_float(op, [operand and real(operand) for operand in op.operands])
-    if op.inputs[0].quantization:
-        notice(f"quantised {op.kind.name} ({op.inputs[0].dtype}) is computed in float, and rounded as before")
+    if op.inputs[0].quantization or not isinstance(op, Layer | ops.MatMul):
+        notice(f"quantised {op.kind.name} is computed in float, and rounded as before")
     else:
         notice(f"the quantised weights of {op.kind.name} are stored as f32, and its activations are no longer rounded")
     return made
@@ -234,9 +234,11 @@ def cast_signed_bytes(op: ops.Cast) -> Replacement:
     """Plain i8 enters and leaves as quantised with a scale of one, since only those conversions have kernels."""
     signed = TensorType(DType.i8, quantization=Quantization(1.0))
     if op.x.dtype is DType.i8:
-        require(not isinstance(op.x, Const) and op.x.producer is None, "it is not an input")
+        require(isinstance(op.x.producer, ops.Reinterpret | None), "the bytes need never be stored")
+        require(not isinstance(op.x, Const), "it is a constant")
         values = ops.Dequantize(ops.Reinterpret(op.x, type=signed))
         return values if op.to is DType.f32 else ops.Cast(ops.Cast(values, DType.i32), op.to)
-    require(op.to is DType.i8 and op.result.is_output and not op.result.consumers, "it is not an output")
+    is_stored = all(isinstance(reader, ops.Reinterpret) for reader in op.result.consumers)
+    require(op.to is DType.i8 and is_stored, "the bytes need never be stored")
     raised = ops.Cast(ops.Cast(op.x, DType.i32) + 128, DType.u8)
     return ops.Reinterpret(ops.Quantize(ops.Reinterpret(raised, type=_unsigned(signed)), type=signed))

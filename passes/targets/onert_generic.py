@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from nom import DType, ops
 
+from . import tflite_layers, tflite_sizes  # noqa: F401  (they fill EXPANSIONS)
 from .legality import Cause, Problem
-from .tflite_builtins import facts
+from .tflite_builtins import EXPANSIONS, facts
 from .tflite_custom import judge_custom
 from .tflite_recurrent import RECURRENCES
-from .tflite_sizes import EXPANSIONS
 from .tflite_state import RESOURCE_CODES
 
 

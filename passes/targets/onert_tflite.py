@@ -28,6 +28,7 @@ from .onert_quantized import is_hybrid
 from .requantize import along_axis, in_whole_steps, simplify_quantization
 from .tflite_builtins import expand_builtin, inline_composite, lift_builtin
 from .tflite_custom import resolve_custom
+from .tflite_spectra import spectra_by_matrices
 from .tflite_state import detach_recurrent_state, resolve_variables, unroll_recurrence
 
 _FEW_PIXELS = 4
@@ -123,6 +124,7 @@ def adapt_tflite(options: TargetOptions) -> Pipeline:
     return Pipeline(
         expand,
         refuse_disputed,
+        spectra_by_matrices,
         *(each.with_options(expose=expose) for each in (resolve_variables, detach_recurrent_state)),
         expand,
         *[signed_conv_in_float] * (options.passes is None),

@@ -8,9 +8,7 @@ import numpy as np
 
 from nom import Const, DType, NNLayout, Tensor, ops, require
 
-from .tflite_builtins import EXPANSIONS, Options, as_i32, clamp, constant, expands, scalar, take
-
-__all__ = ["EXPANSIONS"]  # complete once this module has added its own
+from .tflite_builtins import Options, as_i32, clamp, constant, expands, scalar, take
 
 
 def _entries(vector: Tensor) -> list[Any]:

@@ -14,7 +14,9 @@ from nom import (
     NeuralNetOperator,
     Replacement,
     Tensor,
+    Trait,
     Variable,
+    evaluate_operator,
     graph_pass,
     notice,
     ops,
@@ -27,6 +29,7 @@ from .tflite_builtins import apply_expansion, facts
 from .tflite_recurrent import RECURRENCES, batch_of
 
 RESOURCE_CODES = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+_LARGEST_STATE = 2**28
 Key = tuple[str, str]
 
 
@@ -140,14 +143,21 @@ def _accesses(graph: Graph) -> list[tuple[GenericOperator, Key | None, Tensor | 
 
 
 def _initial_values(calls: list[GenericOperator]) -> dict[Key, Const] | None:
+    """What the subgraphs that run once assign, or None if they do anything else."""
     values = {}
     for body in (body for call in calls for body in call.bodies):
-        if len(_with_code(body, "VAR_HANDLE", "ASSIGN_VARIABLE")) < len(body.operators):
-            return None
-        for _, key, value in _accesses(body):
-            if key is None or not isinstance(value, Const):
+        known: dict[Tensor | None, Const] = {constant: constant for constant in body.constants}
+        for op in body.operators:
+            if op.has(Trait.PURE) and not op.regions and all(operand in known for operand in op.inputs):
+                if not all(0 < (result.type.size or 0) <= _LARGEST_STATE for result in op.results):
+                    return None
+                known.update(zip(op.results, evaluate_operator(op.with_operands(map(known.get, op.operands)))))
+            elif facts(op).get("code") not in ("VAR_HANDLE", "ASSIGN_VARIABLE"):
                 return None
-            values[key] = value
+        for _, key, value in _accesses(body):
+            if key is None or value not in known:
+                return None
+            values[key] = known[value]
     return values
 
 

@@ -82,6 +82,19 @@ def test_ports_without_names_keep_having_none(tmp_path):
     assert (graph.inputs[0].name, graph.output_names) == ("", ("",))
 
 
+@pytest.mark.parametrize("part", ["REAL", "IMAG", "COMPLEX_ABS"])
+@pytest.mark.parametrize(("shape", "lengths"), [((3, 1, 12), (1, 16)), ((2, 3, 10), (4, 8))])
+def test_a_part_of_a_spectrum(part, shape, lengths, tmp_path):
+    def builtin(code, operands, type):
+        return nom.GenericOperator(operands, name=code, type=type, annotation=nom.Annotation({"code": code}))
+
+    graph, bins = nom.Graph(), (shape[0], lengths[0], lengths[1] // 2 + 1)
+    x = graph.input("x", nom.TensorType("f32", shape))
+    spectrum = ops.Reshape(builtin("RFFT2D", [x, np.int32(lengths)], nom.TensorType("c64", bins)), (shape[0], -1))
+    graph.output(builtin(part, [spectrum], spectrum.type.with_dtype("f32")))
+    agrees_with_litert(nom.onert.lower_module(graph), [noise(*shape)], tmp_path)
+
+
 def composite(body):
     x, y = Operand((2, 3), name="x"), Operand((2, 3), name="y")
     options = {"name": "odml.anything", "decomposition_subgraph_index": 1, "composite_attributes": b"\0\0\1\0\0\x24\1"}
