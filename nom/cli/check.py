@@ -73,8 +73,8 @@ def _report(
 ) -> None:
     heirs: dict[str, list[NeuralNetOperator]] = defaultdict(list)
     for result in results:
-        for number in result.origin.sources:
-            heirs[number].append(result)
+        for source in result.origin.sources:
+            heirs[source].append(result)
     judge = target.judge or (lambda op: None)
     obstacles = {result: problem for result in results if is_refused and (problem := judge(result))}
 

@@ -52,7 +52,8 @@ def _strided_slice(call: Call) -> Replacement:
         return bool(call.options.get(f"{mask}_mask", 0) >> place & 1)
 
     ranges: list[tuple[int | None, int | None, int]] = []
-    dropped, added = [], []
+    dropped: list[int] = []
+    added: list[int] = []
     for place, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if is_set("ellipsis", place):
             later = sum(not is_set("new_axis", each) for each in range(place + 1, len(starts)))

@@ -98,7 +98,7 @@ def litert(options: TargetOptions) -> Pipeline:
         front_end(options),
         *[tune_elementwise.approximate_gelu] * (optimizes and options.approximate),
         legalization(judge, _own_rules),
-        *[fuse_activation, halve_weights, cse] * optimizes,
+        *[Pipeline(fuse_activation, halve_weights, cse)] * optimizes,
         *[admit_custom] * options.allow_custom,
         refusal("LiteRT", judge),
     )

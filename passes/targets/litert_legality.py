@@ -107,7 +107,7 @@ def _has_usable_weights(op: Any) -> bool:
     if op.inputs[0].dtype is DType.u8:
         return weight.dtype is DType.u8 and not quantization.per_channel
     if isinstance(op, ops.MatMul):
-        return not quantization.per_channel and (op.quantization or not any(quantization.zero_point))
+        return not quantization.per_channel and not (is_hybrid(op) and any(quantization.zero_point))
     is_partly_read = is_hybrid(op) and (isinstance(op, ops.DepthwiseConv) or getattr(op, "groups", 1) > 1)
     is_signed = weight.dtype in (DType.i8, DType.i4) and not any(quantization.zero_point)
     return is_signed and (quantization.per_channel or not is_partly_read)

@@ -64,7 +64,7 @@ def _has_integer_bias(op: Any) -> bool:
 
 _LAYER = [(_has_plain_weights, "it cannot use such weights"), (_has_integer_bias, "it needs an i32 bias")]
 _BIAS = (lambda op: op.bias, "it needs a bias")
-_ALIKE = [(keeps_quantization, "it does not rescale")]
+_ALIKE: list[tuple[Callable[[Any], object], str]] = [(keeps_quantization, "it does not rescale")]
 
 FORMS: dict[str, list[tuple[Callable[[Any], object], str]]] = {
     "CONV_2D": [(lambda op: op.groups == 1, "it gets groups wrong"), _BIAS, *_LAYER],

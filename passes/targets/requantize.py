@@ -24,7 +24,7 @@ from nom import (
 
 def element(tensor: Tensor | NeuralNetOperator) -> TensorType:
     """The dtype and quantisation alone, for `type=`."""
-    return tensor.type.with_shape(None)  # type: ignore[no-any-return]
+    return tensor.type.with_shape(None)
 
 
 def stored_range(dtype: DType) -> tuple[int, int]:

@@ -146,7 +146,7 @@ def resolve_custom(op: ops.GenericOperator) -> Replacement | None:
 
 
 def _is_custom(kept: Mapping[str, Any]) -> bool:
-    return kept.get("code", "CUSTOM") == "CUSTOM"
+    return bool(kept.get("code", "CUSTOM") == "CUSTOM")
 
 
 @graph_pass(keeps_values=False)

@@ -59,7 +59,7 @@ def _looped(step: Step, rows: Any, states: list[Any], backwards: bool) -> tuple[
     chunk = states[0].dim(0) * _STEPS_PER_ITERATION
     count = rows.dim(0) // chunk
     buffer = ops.BroadcastTo(np.float32(0), (rows.dim(0), states[0].dim(1)))
-    values = [Const(np.zeros(1, np.int32)), ops.reshape(rows, (count, chunk, rows.dim(1))), buffer, *states]
+    values: list[Any] = [Const(np.zeros(1, np.int32)), ops.reshape(rows, (count, chunk, rows.dim(1))), buffer, *states]
     condition, body = Graph("recurrence_condition"), Graph("recurrence_body")
     (done, *_), (counter, chunks, filled, *carried) = (
         [graph.input(f"value{place}", value.type) for place, value in enumerate(values)] for graph in (condition, body)
@@ -68,7 +68,8 @@ def _looped(step: Step, rows: Any, states: list[Any], backwards: bool) -> tuple[
     current = ops.reshape(take(chunks, count - 1 - counter if backwards else counter, 0), (chunk, rows.dim(1)))
     outputs, carried = _unrolled(step, current, carried, backwards)
     kept = ops.slice_axis(filled, 0, *((0, -chunk) if backwards else (chunk, None)))
-    for value in (counter + 1, chunks, ops.Concat([outputs, kept] if backwards else [kept, outputs], 0), *carried):
+    shifted = ops.Concat([outputs, kept] if backwards else [kept, outputs], 0).result
+    for value in ((counter + 1).result, chunks, shifted, *carried):
         body.output(value)
     _, _, outputs, *states = ops.While(values, condition, body).results
     return outputs, states

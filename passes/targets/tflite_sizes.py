@@ -46,7 +46,7 @@ def _cut(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
     """Unlike onert's RANGE, its SLICE may come out empty."""
 
     def vector(value: Any, others: int) -> Any:
-        parts = [
+        parts: list[Any] = [
             np.full(axis, others, np.int32),
             ops.reshape(value, (1,)),
             np.full(x.rank - axis - 1, others, np.int32),
