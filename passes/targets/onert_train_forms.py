@@ -83,6 +83,16 @@ def absorb_input_constant(layer: ops.Conv | ops.FullyConnected) -> Replacement:
     return folded
 
 
+@rule(lambda flat, op, x, c, shape: flat.bind(ops.Reshape(op.bind((x * c) | (x / c) | (x + c) | (x - c)), shape)))
+def flatten_before_constant(flat: ops.Reshape, op: ops.BinaryArithmetic, x: Tensor, c: Const) -> Replacement:
+    """Flatten first, which brings a fixed constant next to the FullyConnected that can take it in."""
+    require(not is_weight(c) and x.shape == op.shape and c.rank <= x.rank, "it is no fixed scale or shift")
+    require(flat.rank == 2 and x.rank > 2 and flat.shape[0] == x.shape[0], "the Reshape does not flatten each sample")
+    sample = (1, *(x.dim(axis) for axis in range(1, x.rank)))
+    require(np.broadcast_shapes(c.static_shape, sample) == sample, "the constant varies along the batch")
+    return op.with_operands([flat.replace(x=x), np.broadcast_to(c.value, sample).ravel()])
+
+
 @rule(lambda op, x, scale, shift: op.bind(optional(x * scale + shift)), exact=False, fused=True)
 def affine_as_depthwise(op: ops.BinaryArithmetic, x: Tensor, scale: Const, shift: Const | None) -> Replacement:
     """A scale and shift of the channels that no layer took in is a 1x1 DepthwiseConv."""
@@ -157,6 +167,7 @@ onert_layers = Rewrite(
     absorb_input_constant,
     scale_before_softmax,
     absorb_constant,
+    flatten_before_constant,
     affine_as_depthwise.where(_reads_weight),
     rows_as_pixels,
     add_trained_bias,

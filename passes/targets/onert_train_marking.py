@@ -88,9 +88,14 @@ def _follows_bare_layer(op: NeuralNetOperator) -> bool:
     """Whether it is an Add where a bias would be."""
     before = [operand.producer for operand in op.inputs]
     return isinstance(op, ops.Add) and any(
-        (isinstance(each, ops.MatMul) and isinstance(each.b, Const)) or (isinstance(each, Layer) and each.bias is None)
+        (isinstance(each, ops.MatMul) and _is_stored(each.b)) or (isinstance(each, Layer) and each.bias is None)
         for each in before
     )
+
+
+def _is_stored(tensor: Tensor) -> bool:
+    moved = tensor.producer
+    return isinstance(moved.x if isinstance(moved, ops.Transpose | ops.Reshape) else tensor, Const)
 
 
 def _looks_learnt(op: NeuralNetOperator, constant: Const) -> bool:
@@ -118,7 +123,7 @@ def _is_rotary(table: Array) -> bool:
 def _preprocessed(graph: Graph) -> set[NeuralNetOperator]:
     """The arithmetic that normalises an input: it works on colours, or it begins by subtracting or dividing."""
     normalising: dict[Tensor, bool] = dict.fromkeys(graph.inputs, False)
-    found = set()
+    found: set[NeuralNetOperator] = set()
     for op in graph.operators:
         varying = [operand for operand in op.inputs if not isinstance(operand, Const)]
         if len(varying) == 1 and varying[0] in normalising:

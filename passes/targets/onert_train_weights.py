@@ -80,7 +80,16 @@ def freeze_by_name(graph: Graph, patterns: Sequence[str]) -> None:
 
 
 def freeze_all_but_last(graph: Graph, count: int) -> None:
-    layers = list(layers_of(graph).values())
+    """A scale or shift right after a layer, or after a scale, counts as part of that."""
+    layers: list[list[Const]] = []
+    last = None
+    for op, weights in layers_of(graph).items():
+        follows = last is not None and last.results[0] in op.inputs and not getattr(last, "activation", None)
+        if follows and isinstance(op, ops.Add | ops.Mul):
+            layers[-1] += weights
+        else:
+            layers.append(weights)
+        last = op
     kept = {weight for weights in layers[max(len(layers) - count, 0) :] for weight in weights}
     for weight in {weight for weights in layers for weight in weights} - kept:
         weight.annotation = None

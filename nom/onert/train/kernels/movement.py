@@ -62,7 +62,8 @@ def gather(x: Array, indices: Array, *, axis: int) -> Step:
 
     def pullback(gradient: Array) -> Array:
         whole = np.zeros(x.shape, x.dtype)
-        np.add.at(whole, (slice(None),) * (axis % x.ndim) + (indices,), gradient)
+        places: Any = (slice(None),) * (axis % x.ndim) + (indices,)
+        np.add.at(whole, places, gradient)
         return whole
 
     return x.take(indices, axis), [pullback]
