@@ -15,7 +15,7 @@ from nom.errors import GraphError, ModelError, UnsupportedError
 from nom.ir import graph as ir
 from nom.ir.module import Module, Signature
 from nom.ir.operator import NeuralNetOperator, Origin, as_tensors
-from nom.ir.types import Array, DType, TensorType
+from nom.ir.types import Array, DType, Quantization, TensorType
 from nom.ir.value import Annotation, Const, Tensor, Variable
 from nom.onert import weights
 from nom.onert.codecs import Call, NoFit
@@ -213,11 +213,24 @@ def _attempts(operation: Operation, call: Call) -> Iterator[Any]:
             types = None if is_inferred else [wanted.with_shape(None) for wanted in call.results]
             if row.cls is ops.FullyConnected:
                 arguments["x"] = _rows(arguments["x"], arguments["weight"], call)
+            if issubclass(row.cls, ops.FullyConnected | ops.Convolution):
+                arguments["bias"] = _bias_as_used(arguments["x"], arguments["weight"], arguments["bias"])
             return row.cls(**arguments, type=types, annotation=annotation)  # type: ignore[no-any-return]
 
         yield by_row
     if code in READERS:
         yield functools.partial(READERS[code], call)
+
+
+def _bias_as_used(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """An integer kernel adds the stored bias to its sums, whatever scale the file gives it."""
+    if not (x.quantization and weight.quantization and isinstance(bias, Const) and bias.dtype.is_integer):
+        return bias
+    scales, stated = np.multiply(x.quantization.scale[0], weight.quantization.scale), bias.quantization
+    if stated and not any(stated.zero_point) and np.allclose(stated.scale, scales, rtol=1e-5, atol=0):
+        return bias
+    type = bias.type.with_dtype(bias.dtype, Quantization(scales, [0] * len(scales)))
+    return Const(bias.value, bias.name, type=type, copy=False)
 
 
 def _rows(x: Tensor, weight: Tensor, call: Call) -> Tensor:

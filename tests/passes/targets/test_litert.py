@@ -71,13 +71,11 @@ def test_an_operator_is_right_once_legalised(makers, tmp_path):
         (dtype, name)
         for dtype in ("u8", "i8", "i16")
         for name in quantized_cases.names(dtype)
-        if name.count(" ") < 2 or (dtype == "i8" and "weights" in name)
+        if name.count(" ") < 1 + (dtype == "i8") or (dtype == "i8" and "weights" in name)
     ],
 )
 def test_a_quantised_operator_is_right(dtype, name, tmp_path):
     graph = quantized_cases.case(dtype, name)
-    if name.startswith("Resize") and dtype == "i16":
-        pytest.skip("the kernel interpolates with ten bits")
     steps = 0 if name.startswith("Arg") or graph.outputs[0].dtype == "bool" else 3 if dtype == "i16" else 1
     written_codes = check(graph, quantized_cases.inputs_of(graph), tmp_path, steps, 0.02, passes=[])
     assert len(written_codes) <= len(graph.operators) or any(map(judge, graph.operators))

@@ -5,9 +5,9 @@ import pytest
 
 import nom
 from nom import Quantization, ops
-from nom.onert import Model, Operand
+from nom.onert import Model, Operand, OperandIndex, Operation
 from nom.runtimes import run_file
-from support.circle_files import single
+from support.circle_files import constant, single
 from support.tflite_builtins import TYPED, UNTYPED
 from support.tflite_models import (
     Fed,
@@ -64,6 +64,17 @@ def test_moving_data_ignores_a_change_of_scale(code, tmp_path):
     x = Fed([[1, 2], [-100, 4]], np.int8, quantization=Quantization(0.1, 3))
     y = result(2, "i8", quantization=Quantization(0.5, -9))
     agrees_with_litert(*one_operator(code, [x, [1, 0] if code == "TRANSPOSE" else [1, 4]], y), tmp_path)
+
+
+@pytest.mark.parametrize("stated", [None, Quantization([1.0, 1.0], [0, 0])])
+def test_a_bias_has_the_scale_of_the_sums_whatever_the_file_says(stated, tmp_path):
+    x = Fed(noise(1, 3, 3, 2) * 100, np.int8, quantization=Quantization(0.1, 3))
+    weight = constant(noise(2, 1, 1, 2) * 100, np.int8, quantization=Quantization([0.01, 0.02], [0, 0]))
+    operands = [x, weight, constant([3000, -2000], np.int32, quantization=stated)]
+    y = result(4, "i8", quantization=Quantization(0.3, 0))
+    agrees_with_litert(
+        *one_operator("CONV_2D", operands, y, "Conv2D", {"stride_h": 1, "stride_w": 1}), tmp_path, steps=1
+    )
 
 
 def test_an_unsigned_input_with_an_open_batch_runs(tmp_path):
@@ -166,3 +177,20 @@ def test_what_has_no_rewrite_or_is_malformed_is_refused_by_name(code, operands, 
     source = written(one_operator(code, operands, result(2))[0], tmp_path / "source.tflite")
     with pytest.raises(nom.UnsupportedError, match=rf"{code} \(1\)"):
         optimized(source)
+
+
+def test_sparse_and_half_weights_become_dense_f32(tmp_path):
+    rows = {"format": 1, "array_segments": ("Int32Vector", {"values": (0, 1, 3)})}
+    rows["array_indices"] = ("Int32Vector", {"values": (2, 0, 1)})
+    sparsity = {"traversal_order": (0, 1), "dim_metadata": ({"format": 0, "dense_size": 2}, rows)}
+    stored = Operand((2, 3), nom.DType.f16, data=np.float16([1.5, -2, 3]).view(np.uint8), extras={"sparsity": sparsity})
+    graph = single("DENSIFY", [stored], [Operand((2, 3), nom.DType.f16)])
+    [dense], weight = graph.outputs, graph.add_operand(Operand((2, 3)))
+    graph.inputs, graph.outputs = ([graph.add_operand(Operand((1, size), name=f"n{size}"))] for size in (3, 2))
+    graph.add_operation(Operation.create("DEQUANTIZE", [dense], [weight]))
+    operands = [*graph.inputs, weight, OperandIndex.undefined()]
+    graph.add_operation(
+        Operation.create("FULLY_CONNECTED", operands, graph.outputs, options_table="FullyConnectedOptions")
+    )
+    run = agrees_with_litert(Model([graph]), [noise(1, 3)], tmp_path)
+    assert [op.kind.name for op in run.result.main.operators] == ["FullyConnected"]

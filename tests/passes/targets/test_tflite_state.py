@@ -76,20 +76,29 @@ def lstm(*features, steps=5):
     return one_operator("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, result(3), "UnidirectionalSequenceLSTM", options)
 
 
-def integer_lstm():
-    weights, _, norms = cell()
-    own, hidden = Quantization(1 / 128, 5), Quantization(1 / 128, -3)
-    matrices = list(map(as_bytes, weights[:8]))
-    scales = [matrix.quantization.scale[0] * own.scale[0] for matrix in matrices]
-    biases = [constant(np.round(b / s), np.int32, quantization=Quantization(s)) for b, s in zip(weights[11:15], scales)]
-    states = [state(CELLS, "i8", hidden), state(CELLS, "i16", Quantization(2**-12))]
+def integer_lstm(*features):
+    def in_steps(real, scale):
+        return None if real is None else constant(np.round(real / scale), np.int32, quantization=Quantization(scale))
+
+    def scale_of(operand):
+        return operand.quantization.scale[0] if operand else 1
+
+    weights, states, norms = cell(*features)
+    own, inner = Quantization(1 / 128, 5), Quantization(1 / 128, -3)
+    hidden = Quantization(1 / 64, 2) if "projection" in features else inner
+    matrices = [None if each is None else as_bytes(each) for each in (*weights[:8], weights[15])]
+    peepholes, norms = ([None if x is None else as_bytes(x, np.int16) for x in part] for part in (weights[8:11], norms))
+    scales = [scale_of(norm) / 1024 if norm else scale_of(matrix) / 128 for matrix, norm in zip(matrices, norms)]
+    projection = [matrices[8], in_steps(weights[16], scale_of(matrices[8]) / 128)]
+    states = [state(states[0].shape[1], "i8", hidden), state(CELLS, "i16", Quantization(2**-12))]
     x = Fed(noise(BATCH, 6, FEATURES) * 120, np.int8, quantization=own)
+    gates = [Operand((0,), DType.i16, quantization=Quantization(2**-12)) for _ in range(4)]
     return one_operator(
         "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        [x, *matrices, None, None, None, *biases, None, None, *states, *norms],
+        [x, *matrices[:8], *peepholes, *map(in_steps, weights[11:15], scales), *projection, *states, *norms],
         result(3, "i8", quantization=hidden),
         *("UnidirectionalSequenceLSTM", {"fused_activation_function": TANH, "time_major": False}),
-        intermediates=[*(Operand((0,)) for _ in range(4)), Operand((0,), DType.i8, quantization=hidden)],
+        intermediates=[*gates, Operand((0,), DType.i8, quantization=inner)],
     )
 
 
@@ -121,9 +130,14 @@ def rnn(time_major=None):
     return one_operator("UNIDIRECTIONAL_SEQUENCE_RNN", operands, result(3), "SequenceRNN", options)
 
 
-def svdf(rank, memory=3):
+def svdf(rank, memory=3, store=np.asarray):
     filters = CELLS * rank
-    operands = [Fed(noise(BATCH, FEATURES)), noise(filters, FEATURES), noise(filters, memory), noise(CELLS)]
+    operands = [
+        Fed(noise(BATCH, FEATURES)),
+        store(noise(filters, FEATURES)),
+        store(noise(filters, memory)),
+        noise(CELLS),
+    ]
     options = {"rank": rank, "fused_activation_function": RELU}
     return one_operator("SVDF", [*operands, state(filters * memory)], result(2), "SVDF", options)
 
@@ -138,6 +152,10 @@ LAYERS = {
     },
     "LSTM in a loop": lambda: lstm(steps=40),
     "LSTM integer": integer_lstm,
+    "LSTM integer coupled projection": lambda: integer_lstm("coupled", "projection"),
+    "LSTM integer peephole": lambda: integer_lstm("peephole"),
+    "LSTM integer norm": lambda: integer_lstm("norm"),
+    "SVDF hybrid": lambda: svdf(2, store=as_bytes),
     **{
         f"bidirectional {code} {features}": lambda code=code, features=features: both_ways(code, *features.split())
         for code in ("LSTM", "RNN")
