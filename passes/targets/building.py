@@ -29,7 +29,7 @@ def constant(value: Any, dtype: DType) -> Const:
 
 def computed(size: Any) -> Size:
     """The result of arithmetic on sizes, as a size."""
-    return size.result if isinstance(size, NeuralNetOperator) else size  # type: ignore[no-any-return]
+    return size.result if isinstance(size, NeuralNetOperator) else size
 
 
 def vector(sizes: Sequence[Size]) -> Tensor:

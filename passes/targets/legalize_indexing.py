@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nom import Const, DType, Replacement, Tensor, ops, require, rule
+from nom import Array, Const, DType, Replacement, Tensor, ops, require, rule
 
 from .building import (
     Size,
@@ -88,7 +88,7 @@ def _scatter_rows(op: ops.ScatterND) -> tuple[Tensor, Tensor, Tensor]:
     return rows, ops.reshape_to(op.updates, [count, width]), targets
 
 
-def _written_box(indices: np.ndarray, sizes: Sequence[int]) -> list[range] | None:  # type: ignore[type-arg]
+def _written_box(indices: Array, sizes: Sequence[int]) -> list[range] | None:
     """The ranges that coordinates run through in order, if that is what they do."""
     box = [range(low, high + 1) for low, high in zip(indices.min(0), indices.max(0))]
     whole = math.prod(map(len, box)) == len(indices)

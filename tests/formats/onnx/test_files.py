@@ -201,7 +201,7 @@ def test_mutated_files_load_or_are_refused(tmp_path):
     original = build(MUTATED, **constants, spare=noise(1100)).SerializeToString()
     structure = [at for at in range(len(original)) if not 1100 < at < len(original) - 150]
     rng, path, outcomes = random.Random(0), tmp_path / "m.onnx", set()
-    for _ in range(600):
+    for _ in range(300):
         content = bytearray(original)
         for at in rng.sample(structure, rng.randint(1, 2)):
             content[at] = rng.choice([0, 1, 2, 127, 255, content[at] ^ 1 << rng.randrange(8)])

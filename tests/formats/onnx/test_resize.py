@@ -21,6 +21,8 @@ MODES = [
 def test_every_coordinate_mode_at_many_sizes(check, tmp_path, mode):
     sizes = [(12, 20), (3, 5), (9, 7), (1, 1), (6, 15), (4, 25), (14, 3)]
     scales = [(2, 2), (0.5, 1.5), (1.7, 0.6), (3, 4)]
+    if "nearest" not in mode:  # only its ties need so many
+        sizes, scales = sizes[2:4], scales[2:3]
     constants = {f"c{i}": np.array([1, 2, *size]) for i, size in enumerate(sizes)}
     constants |= {f"s{i}": np.float32([1, 1, *scale]) for i, scale in enumerate(scales)}
     nodes = [

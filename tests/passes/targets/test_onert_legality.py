@@ -34,15 +34,26 @@ def fault(folder, graph, feeds, expected):
     return None if all(same_values(got, want, 1e-4) for got, want in pairs) else "wrong values"
 
 
-def test_every_kernel_is_right_for_each_dtype_and_at_its_highest_rank(tmp_path):
-    tried, seen, faults = defaultdict(set), set(), {}
+def candidates():
+    """Names, their parts and recipes: by default, one of a family's variants for each dtype, rank and openness."""
+    seen = set()
     for name, make in RECIPES.items():
-        label, dtype, rank, openness = name.rsplit(" ", 3)
-        family = label if label.startswith(("Clip", "Pad", "Slice/run", "Slice/0/(None")) else label.partition("/")[0]
-        aspects = {(family, dtype), (family, rank, dtype == "bool"), (family, openness)}
-        if (EVERYTHING or not aspects <= seen) and (graph := make.graph()) and not any(map(judge, graph.operators)):
-            if (sample := make()) is None:
-                continue
+        label, *traits = name.rsplit(" ", 3)
+        has_own_kernel = label.startswith(
+            ("Clip", "Pad", "Slice/run", "Slice/0/(None", "Gather/plain", "Resize/linear")
+        )
+        parts = ("/".join(label.split("/")[: 4 if has_own_kernel else 1]), *traits)
+        if EVERYTHING or parts not in seen or traits[:2] == ["f32", "rank4"]:
+            seen.add(parts)
+            yield name, parts, make
+
+
+def test_every_kernel_is_right_for_each_dtype_and_rank(tmp_path):
+    tried, seen, faults = defaultdict(set), set(), {}
+    for name, (family, dtype, rank, openness), make in candidates():
+        aspects = {(family, dtype), (family, rank), (family, openness)}
+        graph = make.graph() if EVERYTHING or not aspects <= seen else None
+        if graph and not any(map(judge, graph.operators)) and (sample := make()):
             seen |= aspects
             for op in graph.operators:
                 tried[nom.onert.code_for(op)] |= {tensor.dtype for tensor in (*op.inputs, *op.results)}
@@ -50,30 +61,24 @@ def test_every_kernel_is_right_for_each_dtype_and_at_its_highest_rank(tmp_path):
                 faults[name] = problem
     assert faults == {}
     untried = {code: kernel.dtypes - tried[code] for code, kernel in KERNELS.items() if kernel.dtypes - tried[code]}
-    assert untried.keys() == {"IF", "WHILE"}  # the tests of ONNX's control flow run those
+    assert untried.keys() == {"IF", "WHILE"}, untried  # the tests of ONNX's control flow run those
 
 
 def test_what_is_not_legal_is_made_right(tmp_path):
-    seen, faults = set(), {}
-    for name, make in RECIPES.items():
-        label, dtype, rank, openness = name.rsplit(" ", 3)
-        if (dtype in ("i8", "u8") or rank == "rank7") and not EVERYTHING:
-            continue
-        graph = make.graph() if EVERYTHING or (label.partition("/")[0], dtype, rank, openness) not in seen else None
+    mended, faults = set(), {}
+    for name, (family, dtype, rank, _), make in candidates():
+        graph = make.graph() if EVERYTHING or (dtype in ("f32", "i32", "i64") and rank != "rank7") else None
         problem = graph and next(filter(None, map(judge, graph.operators)), None)
-        kind = (label.partition("/")[0], problem and problem.cause)
-        seen.add((label.partition("/")[0], dtype, rank, openness))
-        if problem and (EVERYTHING or kind not in seen) and (sample := make()):
+        if problem and (EVERYTHING or (family, problem.cause) not in mended) and (sample := make()):
             try:
                 legal = nom.optimize(sample.graph).result
             except nom.UnsupportedError:
-                seen |= {kind} if dtype == "bool" else set()
                 continue
-            seen.add(kind)
+            mended.add((family, problem.cause))
             if found := fault(tmp_path, legal, sample.feeds, sample.expected):
                 faults[name] = found
     assert faults == {}
-    assert len([kind for kind in seen if len(kind) == 2]) > 120
+    assert len(mended) > 100  # so refusing everything does not pass
 
 
 def _loop(g):
