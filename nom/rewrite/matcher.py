@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 
-from nom.errors import NomError, RuleError
+from nom.errors import RuleError
 from nom.ir.kinds import Trait
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.shown import Shown
-from nom.ir.value import Const, Tensor, UnknownShape
+from nom.ir.value import Tensor
 from nom.rewrite import pattern as p
+from nom.rewrite.conditions import (
+    class_names,
+    describe,
+    equals_literal,
+    is_of,
+    is_same,
+    is_synonym,
+    stretching_literal,
+    unmet,
+)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -132,7 +140,7 @@ class Matcher:
                     yield inner
         elif isinstance(pattern, p.Var) and pattern.classes:
             if not any(cls.classof(op) for cls in pattern.classes if cls is not NoneType):
-                self._miss(state, op, lambda: f"{pattern.name} must be {_names(pattern.classes)}, not {op!r}")
+                self._miss(state, op, lambda: f"{pattern.name} must be {class_names(pattern.classes)}, not {op!r}")
             elif getattr(op, "activation", None) and not self.fused:
                 self._miss(state, op, lambda: f"{op!r} has a fused activation, and the rule lacks fused=True")
             elif self._admits(op, state):
@@ -164,7 +172,7 @@ class Matcher:
         if not self._admits(op, state):
             return
         for name, default in pattern.defaults.items():
-            if not _same(getattr(op, name), default) and not (name == "activation" and self.fused):
+            if not is_same(getattr(op, name), default) and not (name == "activation" and self.fused):
                 self._miss(state, op, lambda: f"{op!r} has a {name} that the pattern does not mention")  # noqa: B023
                 return
         if op.kind is not pattern.cls.kind and not self._plain_subclass(pattern, op, state):
@@ -174,7 +182,7 @@ class Matcher:
             self._miss(state, op, lambda: f"{op!r} has {len(op.operands)} operands, not {count}")
             return
         steps: list[tuple[p.Pattern, Any]] = [
-            (want, getattr(op, key)) for key, want in pattern.attributes.items() if not _is_synonym(want, op, key)
+            (want, getattr(op, key)) for key, want in pattern.attributes.items() if not is_synonym(want, op, key)
         ]
         if pattern.rest is not None:
             steps.append((pattern.rest, op.operands[count:]))
@@ -182,7 +190,7 @@ class Matcher:
         if Trait.COMMUTATIVE in op.traits and count == 2 and op.operands[0] is not op.operands[1]:
             orders.append(op.operands[::-1])
         for operands in orders:
-            if pattern.has_literals and (stretched := _stretching_literal(pattern, op, operands)):
+            if pattern.has_literals and (stretched := stretching_literal(pattern, op, operands)):
                 self._miss(state, stretched, lambda: f"{stretched!r} may broadcast a size that is not known")
                 continue
             yield from self._all([*zip(pattern.operands, operands), *steps], state)
@@ -193,7 +201,7 @@ class Matcher:
             free = (
                 self.fused if name == "activation" else pattern.any_attributes
             ) or name in pattern.cls.schema.defaults
-            if not free and not _same(getattr(op, name), default):
+            if not free and not is_same(getattr(op, name), default):
                 self._miss(state, op, lambda: f"{op!r} has a {name} that the pattern does not mention")  # noqa: B023
                 return False
         return True
@@ -208,15 +216,17 @@ class Matcher:
     def _value(self, pattern: p.Pattern, value: Any, state: _State, shared: bool) -> Iterator[_State]:
         """Match a tensor, an absent operand, a list of operands or an attribute."""
         if isinstance(pattern, p.Var) and not wants_operator(pattern):
-            if pattern.classes and not _is_of(value, pattern.classes):
-                self._miss(state, value, lambda: f"{pattern.name} must be {_names(pattern.classes)}, not {value!r}")
+            if pattern.classes and not is_of(value, pattern.classes):
+                self._miss(
+                    state, value, lambda: f"{pattern.name} must be {class_names(pattern.classes)}, not {value!r}"
+                )
             else:
                 yield from self._bind(pattern, value, state)
         elif isinstance(pattern, p.Literal):
-            if _equals_literal(value, pattern):
+            if equals_literal(value, pattern):
                 yield state
             else:
-                self._miss(state, value, lambda: f"expected {pattern!r}, found {_describe(value)}")
+                self._miss(state, value, lambda: f"expected {pattern!r}, found {describe(value)}")
         elif isinstance(pattern, p.Either):
             for option in pattern.options:
                 yield from self._value(option, value, state, shared)
@@ -236,7 +246,7 @@ class Matcher:
             else:
                 self._miss(state, value, lambda: f"expected {pattern!r}, found {value!r}")
         elif not isinstance(value, Tensor) or value.producer is None:
-            self._miss(state, value, lambda: f"expected {pattern!r}, found {_describe(value)}")
+            self._miss(state, value, lambda: f"expected {pattern!r}, found {describe(value)}")
         else:
             producer = value.producer
             index, source = (pattern.index, pattern.inner) if isinstance(pattern, p.ResultOf) else (None, pattern)
@@ -279,126 +289,24 @@ class Matcher:
         name = variable.name
         if name not in state.bindings:
             yield _State({**state.bindings, name: value}, *state[1:])
-        elif _same(state.bindings[name], value):
+        elif is_same(state.bindings[name], value):
             yield state
         else:
             self._miss(state, value, lambda: f"{name} would be both {state.bindings[name]!r} and {value!r}")
 
     def _meets(self, guard: p.Guarded, value: Any, state: _State) -> bool:
         try:
-            problem = _unmet(guard, value)
+            problem = unmet(guard, value)
         except Exception as error:
             condition = f"the condition on {guard.inner!r} in {self.owner}"
-            raise RuleError(f"{condition} failed at {_describe(value)}: {type(error).__name__}: {error}") from error
+            raise RuleError(f"{condition} failed at {describe(value)}: {type(error).__name__}: {error}") from error
         if problem:
-            self._miss(state, value, lambda: f"{_describe(value)} {problem}")
+            self._miss(state, value, lambda: f"{describe(value)} {problem}")
         return not problem
-
-
-def _is_synonym(want: p.Pattern, op: NeuralNetOperator, key: str) -> bool:
-    """Whether the attribute is the canonical form of what the pattern says, as axis 3 may be of axis -1."""
-    if not isinstance(want, p.Literal) or type(want.value) not in (int, tuple, str) or key not in op.schema.defaults:
-        return False
-    if _same(want.value, getattr(op, key)):
-        return True
-    try:
-        return _same(getattr(op.replace(**{key: want.value}), key), getattr(op, key))
-    except (NomError, TypeError, ValueError, IndexError):
-        return False
-
-
-def _stretching_literal(
-    pattern: p.OperatorPattern, op: NeuralNetOperator, operands: Sequence[Tensor | None]
-) -> Tensor | None:
-    """A constant in a number's place that may give the result a size which only types could tell it has.
-
-    An unknown size agrees with any, so the engine would take `x` for `x * ones(3)` although `x` may have one element.
-    """
-    if not op.has(Trait.ELEMENTWISE):
-        return None
-    pairs = [(isinstance(want, p.Literal), tensor) for want, tensor in zip(pattern.operands, operands) if tensor]
-    shapes = [tensor.type.shape for is_literal, tensor in pairs if not is_literal]
-    for is_literal, tensor in pairs:
-        if is_literal and isinstance(tensor, Const) and tensor.rank:
-            for shape in shapes:
-                if shape is None or any(a is None and b != 1 for a, b in zip(shape[::-1], tensor.shape[::-1])):
-                    return tensor
-    return None
-
-
-def _unmet(guard: p.Guarded, value: Any) -> str | None:
-    if isinstance(value, NeuralNetOperator) and not value.results:
-        if (guard.dtypes, guard.shape, guard.layout) != (None, None, None):
-            return "has no result"
-    elif isinstance(value, Tensor | NeuralNetOperator):
-        type = value.type if isinstance(value, Tensor) else value.results[0].type
-        if guard.dtypes is not None and type.dtype not in guard.dtypes:
-            return f"is not {' or '.join(guard.dtypes)}"
-        if guard.shape is not None and (
-            type.shape is None
-            or len(type.shape) != len(guard.shape)
-            or any(want not in (None, size) for want, size in zip(guard.shape, type.shape))
-        ):
-            return f"does not have the shape {list(guard.shape)}"
-        if guard.layout not in (None, type.layout):
-            return f"is not {guard.layout!r}"
-    elif (guard.dtypes, guard.shape, guard.layout) != (None, None, None):
-        return "is not a tensor"
-    if value is None and guard.predicate is p._is_present:
-        return f"is there for {guard.inner!r}; write optional({guard.inner!r}) to allow that"
-    try:
-        return None if guard.predicate is None or guard.predicate(value) else f"fails the condition on {guard.inner!r}"
-    except UnknownShape as error:
-        return f"cannot be judged: {error}"
-
-
-def _is_of(value: Any, classes: Sequence[Any]) -> bool:
-    items = value if isinstance(value, tuple) else (value,)
-    return all(any(isinstance(item, cls) for cls in classes) for item in items)
 
 
 def wants_operator(variable: p.Var) -> bool:
     return any(issubclass(cls, NeuralNetOperator) for cls in variable.classes)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, float | int) and isinstance(b, float | int) and isinstance(a, float) | isinstance(b, float):
-        return a == b or math.isclose(a, b, rel_tol=1e-7)  # files hold attributes as f32
-    if isinstance(a, Const) and isinstance(b, Const):
-        return a.type == b.type and bool(np.array_equal(a.value, b.value))
-    return bool(a == b)
-
-
-def _equals_literal(value: Any, literal: p.Literal) -> bool:
-    wanted = literal.value
-    if not isinstance(value, Tensor):
-        if literal.tolerance and isinstance(value, float):
-            return math.isclose(value, wanted, rel_tol=literal.tolerance)
-        return not isinstance(wanted, np.ndarray) and _same(value, wanted)
-    if not isinstance(value, Const) or wanted is None or value.quantization:
-        return False
-    if np.ndim(wanted):
-        expected = np.asarray(wanted, value.dtype.numpy if value.dtype.is_float else None)
-        return bool(np.array_equal(value.value, expected))
-    scalar = value.scalar
-    if scalar is None:
-        return False
-    rounded = float(value.dtype.numpy.type(wanted)) if value.dtype.is_float else wanted
-    return bool(scalar == rounded or (literal.tolerance and math.isclose(scalar, wanted, rel_tol=literal.tolerance)))
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, Const) and value.scalar is not None:
-        return f"the constant {value.scalar:.8g}"
-    if isinstance(value, Tensor) and value.producer:
-        return repr(value.producer)
-    return "nothing" if value is None else repr(value)
-
-
-def _names(classes: Sequence[type]) -> str:
-    return " or ".join(cls.__name__ for cls in classes)
 
 
 def depth(pattern: p.Pattern) -> int:

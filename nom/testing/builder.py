@@ -112,9 +112,10 @@ class Builder:
             return self.operator(pattern, wish, dice).results[0]
         if pattern.name in self.bindings:
             bound = self.bindings[pattern.name]
-            return bound.results[0] if isinstance(bound, NeuralNetOperator) else bound  # type: ignore[no-any-return]
+            return bound.results[0] if isinstance(bound, NeuralNetOperator) else bound
         if wish.optional and NoneType in pattern.classes and not dice.part("present").below(3):
-            return self.bindings.setdefault(pattern.name, None)
+            self.bindings[pattern.name] = None
+            return None
         if wants_operator(pattern):
             return self.operator(pattern, wish, dice).results[0]
         leaf = self._leaf(pattern, wish, dice)

@@ -18,9 +18,9 @@ Bounds = tuple[float, float]
 ANYWHERE: Bounds = (-math.inf, math.inf)
 POSITIVE: Bounds = (0.0, math.inf)
 ROUND_NUMBERS = (1, 0, -1, 2, 0.5, 3, 6, -2, -0.5, 4, 0.25, 0.1, 10)
-_LARGEST = 1e4
+LARGEST = 1e4
 _STYLES = ("whole", "unit", "edges", "positive", "tens", "hundreds", "small", "mixed", "large", "tiny")
-_MAGNITUDES = {"tens": 10, "hundreds": 200, "small": 3e-3, "large": _LARGEST, "tiny": 1e-7}
+_MAGNITUDES = {"tens": 10, "hundreds": 200, "small": 3e-3, "large": LARGEST, "tiny": 1e-7}
 
 
 @attrs.frozen(eq=False)
@@ -130,4 +130,4 @@ def _edges(graph: Graph) -> Array:
 
 def _is_tame(number: float) -> bool:
     """Huge numbers overflow under any rearrangement. An infinity is only ever there because the rule names it."""
-    return abs(number) <= _LARGEST or math.isinf(number)
+    return abs(number) <= LARGEST or math.isinf(number)

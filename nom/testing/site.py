@@ -239,7 +239,8 @@ class Site:
         if hint is DType:
             return self.builder.dtype(FREE.dtypes, dice)
         if hint is float:
-            return float(dice.pick(hints.numbers if hints.numbers and dice.one_in(3) else (*data.ROUND_NUMBERS, -0.3)))
+            named = [number for number in hints.numbers if abs(number) <= data.LARGEST]
+            return float(dice.pick(named if named and dice.one_in(3) else (*data.ROUND_NUMBERS, -0.3)))
         if hint is int:
             return int(dice.pick((1, 2, 0, 3, -1, 4, *(number for number in hints.numbers if abs(number) <= 64))))
         options = {bool: (False, True), NoneType: (None,), str: [word for word in hints.words if word.isidentifier()]}

@@ -116,7 +116,7 @@ def main():
     print(f"{SMALL:,} operators: nom {small * 1e6:.1f} us each, xDSL {peer * 1e6:.1f}; ratio {small / peer:.2f}")
     print(f"  xDSL without the 100 idle rules: {bare_peer * 1e6:.1f} us")
     building, graph = timed(nom_graph, LARGE)
-    large = min(time_nom(graph) for _ in range(2))
+    large = min(time_nom(graph) for _ in range(3))
     print(f"{LARGE:,} operators: nom {large * 1e6:.1f} us each; {large / small:.2f} times that at {SMALL:,}")
     printing, text = timed(str, graph)
     print(f"  build {building:.1f} s, print {printing:.1f} s", end="")

@@ -173,6 +173,13 @@ def test_modules_and_large_weights(tmp_path):
     assert attrs.astuple(back, recurse=False)[1:] == attrs.astuple(module, recurse=False)[1:]
 
 
+def test_graphs_still_share_their_weights():
+    graph = nom.Graph()
+    graph.output(np.arange(1000))
+    first, second = nom.parse(str(nom.Module([graph, graph.copy()]))).graphs
+    assert np.shares_memory(first.constants[0].value, second.constants[0].value)
+
+
 def test_printing_loads_no_large_weight():
     graph = nom.Graph()
     graph.output(Const(lambda: pytest.fail("loaded"), type=TensorType("f32", [10**6])))

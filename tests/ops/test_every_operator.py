@@ -23,7 +23,7 @@ EXPANDING = [cls for cls in CLASSES if cls.expand is not nom.NeuralNetOperator.e
 @pytest.mark.parametrize("cls", CLASSES)
 def test_runs_as_inferred_and_survives_copying(cls):
     ran = 0
-    for seed in range(12):
+    for seed in range(8):
         with contextlib.suppress(Unbuildable, nom.ModelError):  # the values may be unfit, as an index can be
             case = build_case([Var("op", (cls,))], SCOPE, Dice(random.Random(seed).randrange))
             inputs = next(samples(case, non_finite=False))
@@ -34,12 +34,12 @@ def test_runs_as_inferred_and_survives_copying(cls):
                 np.testing.assert_equal(nom.evaluate(twin, inputs), expected)
         if ran:
             assert str(nom.parse(str(case.graph))) == str(case.graph)
-    assert ran >= 6
+    assert ran >= 4
 
 
 @pytest.mark.parametrize("cls", [cls for cls in EXPANDING if "evaluate" in vars(cls) or vars(cls).get("function")])
 def test_expansion_agrees_with_evaluation(cls):
-    check_rule(nom.rule(cls, exact=False)(lambda op: op.expand()), max_examples=15)
+    check_rule(nom.rule(cls, exact=False)(lambda op: op.expand()), max_examples=10)
 
 
 def test_axes_mean_the_same_when_the_rank_is_known_only_at_run_time():

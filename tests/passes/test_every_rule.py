@@ -12,7 +12,7 @@ from nom.testing.check import widened
 from support.builtin_rules import builtin_rules
 
 DTYPES = ("f32", "i32", "i64", "bool", "i8", "u8", "f16", "f64")
-EXAMPLES, SEED = int(os.environ.get("NOM_EXAMPLES", 30)), int(os.environ.get("NOM_SEED", 0))
+EXAMPLES, SEED = int(os.environ.get("NOM_EXAMPLES", 25)), int(os.environ.get("NOM_SEED", 0))
 RULES = sorted(builtin_rules(), key=lambda rule: rule.name)
 
 

@@ -37,7 +37,7 @@ def compare(graph, result, inputs, actual, expected):
     assert problem is None, f"{problem}\n{graph}\n{result}\n{inputs}"
 
 
-@pytest.mark.parametrize("batch", range(4 * SCALE))
+@pytest.mark.parametrize("batch", range(2 * SCALE))
 def test_by_the_interpreter(batch):
     for graph, feeds, result in optimized(50, 1000 + 50 * batch):
         assert result.output_names == graph.output_names

@@ -51,7 +51,7 @@ def test_constants_that_a_pipeline_would_fold_are_no_reason_to_fail():
     def merge(x, a: Const, b: Const):
         return x + (a + b)
 
-    check_rule(merge)
+    check_rule(merge, max_examples=60)
 
 
 def narrow(wrong, examples=()):

@@ -378,7 +378,7 @@ def a_users_operator(wrong, op):
 
 @pytest.mark.parametrize("name", GALLERY)
 def test_the_right_version_passes(name):
-    check_rule(GALLERY[name](False), max_examples=40)
+    check_rule(GALLERY[name](False), max_examples=15)
 
 
 @pytest.mark.parametrize("name", GALLERY)

@@ -149,6 +149,7 @@ class LiteralReader(Scanner):
     def __init__(self, source: str) -> None:
         super().__init__(source)
         self._types: dict[str, TensorType] = {}
+        self._blobs: dict[bytes, bytes] = {}  # so that graphs which shared their weights still do
 
     @contextlib.contextmanager
     def blaming(self, at: int, subject: str = "") -> Iterator[None]:
@@ -269,6 +270,7 @@ class LiteralReader(Scanner):
         with self.blaming(at, f"the data for {type}"):
             dtype = type.dtype.numpy
             if is_raw:
+                given = self._blobs.setdefault(given, given)
                 array = np.frombuffer(given, dtype.newbyteorder("<") if dtype.kind in "iufc" else dtype)
                 array = array.reshape(()) if array.size == 1 else array
             else:

@@ -194,7 +194,10 @@ def _pad(site: Site) -> None:
     x = site.operand("x", site.passing(shape, NUMBERS))
     site.attribute("pads", lambda dice: pads if len(pads) == x.rank else _pads(x.rank, dice, [None] * x.rank))
     mode = site.attribute("mode", lambda dice: dice.pick(["constant"] * 4 + ["reflect", "edge", "symmetric", "wrap"]))
-    values = (0.0, 0.0, 1.0, 0.0, 3.0) + (-1.0, *site.builder.scope.hints.numbers[-2:]) * x.dtype.is_float
+    values = (0.0, 0.0, 1.0, 0.0, 3.0) + (
+        -1.0,
+        *filter(math.isinf, site.builder.scope.hints.numbers),
+    ) * x.dtype.is_float
     site.attribute("value", lambda dice: dice.pick(values) if mode == "constant" else 0.0)
 
 
