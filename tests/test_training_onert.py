@@ -151,6 +151,17 @@ def test_the_target_folds_constants_and_freezes(tmp_path):
     assert_stock_runtime_agrees(tmp_path, with_constants(tmp_path), train_last=3, loss="mse", optimizer="adam")
 
 
+@needs_onert
+def test_a_softmax_on_an_image_of_one_pixel_stays_the_last_operator(tmp_path):
+    text = "(float[N, 2, 3, 3] x) => (y) { a = Conv(x, w, b) c = Softmax <axis = 1> (a) y = Flatten(c) }"
+    source = loaded(tmp_path, text, **random_weights(w=(3, 2, 3, 3), b=(3,)))
+    assert isinstance(nom.optimize(source, "onert-train").result.main.outputs[0].producer, ops.Softmax)
+    assert_stock_runtime_agrees(tmp_path, source, loss="cce")
+    data = data_for(source, 4, "cce")
+    expected = -np.log(nom.evaluate(source, {"x": data["x"]})["y"][range(4), data["y"]]).mean()
+    assert on_both(source, data, loss="cce").losses == pytest.approx([expected], rel=1e-5)
+
+
 def test_the_target_keeps_equal_weights_apart(tmp_path):
     graph, value = nom.Graph(), noise(160, 160)
     x = graph.input("x", "f32[1,160]")

@@ -273,6 +273,9 @@ onert_forms = Rewrite(
     constant_as_frozen_layer,
     separate_operands,
     softmax_on_matrix,
+    # Behind a Reshape, onert's cross-entropy would take a Softmax's result for logits.
+    movement.merge_reshapes,
+    movement.drop_idle_operator.where(lambda op: op.results[0].is_output),
     name="onert_forms",
     purpose="Make padding real, and avoid what onert's trainer rejects.",
     essential=True,
