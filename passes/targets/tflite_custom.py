@@ -18,6 +18,7 @@ from .tflite_builtins import Expansion, Options, apply_expansion, constant, fact
 
 _MALFORMED = (LookupError, ValueError, TypeError, ArithmeticError, struct.error)
 _LONGEST_OPTIONS = 4096
+_MISFIT = "its operands, options and results do not fit together"
 
 
 def _fields(message: bytes) -> dict[int, list[Any]]:
@@ -170,5 +171,5 @@ def judge_custom(op: ops.GenericOperator) -> Problem | None:
     """For an operator that is not a builtin."""
     if facts(op).get("admitted"):
         return None
-    reason = facts(op).get("reason") or "nom does not know it"
+    reason = facts(op).get("reason") or (_MISFIT if op.name in RESOLVED else "nom does not know it")
     return Problem(Cause.MISSING, f"{reason}; --allow-custom writes it as a custom operator")

@@ -11,7 +11,7 @@ from nom import Array, Const, DType, Graph, Tensor, TensorType, ops, require
 
 from .legalize_quantized import real
 from .requantize import element, stored_range
-from .tflite_builtins import Options, activated, constant, facts, take
+from .tflite_builtins import Options, activated, clamp, constant, facts, take
 
 Operands = list[Tensor | None]
 Step = Callable[[Any, list[Any]], list[Any]]  # from one step's input and the states to the states, the output first
@@ -134,12 +134,23 @@ def _lstm_step(op: ops.GenericOperator, cell: Operands, norms: Operands, variabl
     def squash(x: Any) -> Any:
         return ops.Tanh(x) if is_integer else activated(x, options)
 
+    def saturated(x: Any) -> Any:
+        """Gates are i16, in steps of 2^-12 unless layer norm gives each its own."""
+        if not any(norms):
+            return ops.Clip(x, -8, 8)
+        steps = [intermediates["ifco".index(gate)].quantization.scale[0] for gate in gates]
+        bounds = np.repeat(np.array(steps, np.float32) * 2**15, len(recurrent) // len(gates))
+        return clamp(x, -bounds, bounds)
+
     def clipped(x: Any, name: str) -> Any:
         return ops.Clip(x, -options[name], options[name]) if options[name] > 0 else x
 
     def step(row: Any, states: list[Any]) -> list[Any]:
         hidden, memory = states
-        sums = row + ops.FullyConnected(hidden, recurrent)
+        if is_integer:  # the kernel saturates after each of the two products
+            sums = saturated(saturated(row) + ops.FullyConnected(hidden, recurrent))
+        else:
+            sums = row + ops.FullyConnected(hidden, recurrent)
         parts = dict(zip(gates, ops.Split(sums, 1, (memory.dim(1),) * len(gates)).results))
 
         def gate(name: str, seen: Any) -> Any:

@@ -56,7 +56,7 @@ def some_samples():
         yield pytest.param([make for title, make in group if "rank7" not in title], id=name)
 
 
-@pytest.mark.parametrize("makers", some_samples())
+@pytest.mark.parametrize("makers", list(some_samples()))
 def test_an_operator_is_right_once_legalised(makers, tmp_path):
     sample = next(filter(None, (make() for make in makers)))
     nom.save(nom.optimize(sample.graph, "litert", passes=[]).result, path := tmp_path / "model.tflite")

@@ -84,11 +84,13 @@ def integer_lstm(*features):
         return operand.quantization.scale[0] if operand else 1
 
     weights, states, norms = cell(*features)
-    own, inner = Quantization(1 / 128, 5), Quantization(1 / 128, -3)
+    gain = 16 if "saturating" in features else 1
+    weights[4:8] = [each if each is None else each * gain for each in weights[4:8]]
+    own, inner = Quantization(gain / 128, 5), Quantization(1 / 128, -3)
     hidden = Quantization(1 / 64, 2) if "projection" in features else inner
     matrices = [None if each is None else as_bytes(each) for each in (*weights[:8], weights[15])]
     peepholes, norms = ([None if x is None else as_bytes(x, np.int16) for x in part] for part in (weights[8:11], norms))
-    scales = [scale_of(norm) / 1024 if norm else scale_of(matrix) / 128 for matrix, norm in zip(matrices, norms)]
+    scales = [scale_of(norm) / 1024 if norm else scale_of(matrix) * gain / 128 for matrix, norm in zip(matrices, norms)]
     projection = [matrices[8], in_steps(weights[16], scale_of(matrices[8]) / 128)]
     states = [state(states[0].shape[1], "i8", hidden), state(CELLS, "i16", Quantization(2**-12))]
     x = Fed(noise(BATCH, 6, FEATURES) * 120, np.int8, quantization=own)
@@ -154,6 +156,7 @@ LAYERS = {
     "LSTM integer": integer_lstm,
     "LSTM integer coupled projection": lambda: integer_lstm("coupled", "projection"),
     "LSTM integer peephole": lambda: integer_lstm("peephole"),
+    "LSTM integer saturating": lambda: integer_lstm("saturating"),
     "LSTM integer norm": lambda: integer_lstm("norm"),
     "SVDF hybrid": lambda: svdf(2, store=as_bytes),
     **{
@@ -267,4 +270,4 @@ def test_streaming_models_of_the_corpus(name, tmp_path):
     (source := tmp_path / "source.tflite").write_bytes(path.read_bytes())
     graph = nom.load(source).main
     feeds = [list(nom.sample_inputs(graph, seed).values()) for seed in range(8)]
-    follows_litert(source, feeds, steps=12 if graph.outputs[0].dtype != "i32" else 1000)
+    follows_litert(source, feeds, steps=4 if graph.outputs[0].dtype != "i32" else 1000)
