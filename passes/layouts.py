@@ -152,6 +152,17 @@ def _permute(tensor: Tensor, perm: Perm) -> Tensor:
     return ops.Transpose(ops.Unsqueeze(tensor, missing) if missing else tensor, perm).result
 
 
+def _across(op: NeuralNetOperator, perm: Perm) -> Iterator[NeuralNetOperator | None]:
+    """The operators beyond a Transpose that is its own inverse. If both sides moved to cancel it, it would be back."""
+    if perm == ops.inverse_permutation(perm):
+        for near in (operand.producer for operand in op.inputs):
+            if isinstance(near, ops.Transpose) and near.perm == perm:
+                yield near.x.producer
+        for near in (reader for result in op.results for reader in result.consumers):
+            if isinstance(near, ops.Transpose) and near.perm == perm:
+                yield from near.result.consumers
+
+
 @graph_pass
 def assign_layouts(graph: Graph) -> int:
     """Choose the order of axes for whole regions of the graph, so that the least data is transposed."""
@@ -162,8 +173,11 @@ def assign_layouts(graph: Graph) -> int:
     order = {op: place for place, op in enumerate(graph.operators)}
     # Choices are made for one permutation at a time, since those for the next depend on them.
     for perm in sorted(seeds, key=lambda perm: (perm != ops.TO_NHWC, perm)):
-        regions = list(_regions(seeds[perm], perm))
-        chosen = {op: region[op] for region in regions for op in _worth_permuting(region, perm)}
+        chosen: dict[NeuralNetOperator, dict[str, Any]] = {}
+        for region in _regions(seeds[perm], perm):
+            worthwhile = _worth_permuting(region, perm)
+            if not any(other in chosen or other in worthwhile for op in worthwhile for other in _across(op, perm)):
+                chosen |= {op: region[op] for op in worthwhile}
         for op in sorted(chosen, key=order.__getitem__):
             permuted = op.with_operands([_permute(operand, perm) for operand in op.inputs], **chosen[op])
             permuted.origin = Origin.merge([op.origin], "assign_layouts")

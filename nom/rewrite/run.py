@@ -99,9 +99,9 @@ class Run(Shown, Generic[M]):
         before, after = (sum(len(g.operators) for g in as_module(side).walk()) for side in (self.source, self.result))
         lines = [f"{before} -> {after} operators in {self.seconds:.3f} s"]
         for statistics in self.passes.values():
-            entries = statistics.rules.values()
-            rules = [entry for entry in entries if entry.hits and entry.name != statistics.name]
-            for indent, entry in [("", statistics), *(("  ", entry) for entry in rules)]:
+            fired = [each for each in statistics.rules.values() if each.hits and each.name != statistics.name]
+            for entry in [statistics, *fired]:
+                indent = "" if entry is statistics else "  "
                 lines.append(f"  {indent + entry.name:<40} {entry.hits:>6} hits {entry.seconds * 1e3:>9.1f} ms")
         return "\n".join(lines + [f"  notice: {notice}" for notice in self.notices])
 

@@ -47,7 +47,7 @@ def pad_explicitly(op: ops.Conv | ops.DepthwiseConv | ops.MaxPool) -> Replacemen
 def pad_average_explicitly(op: ops.AveragePool) -> Replacement:
     """Average over real zeros, then make up for those that should not count."""
     require(_needs_real_padding(op) or (op.dilations != (1, 1) and op.pads != _NO_PADS), "the padding has a name")
-    require(op.layout is NNLayout.NHWC, "it is not NHWC")
+    require(op.layout is NNLayout.NHWC and op.dtype.is_float, "it is not on NHWC floats")
     means, (_, height, width, _) = op.replace(x=padded(op), pads=_NO_PADS), ops.sizes_of(op.x)
     if isinstance(height, int) and isinstance(width, int):
         counts = op.cell_counts(height, width)

@@ -58,3 +58,12 @@ def test_constants_that_fill_several_outputs(tmp_path):
     graph = nom.parse("graph(%x: f32[]) { %a = const f32[] 5 %b = const f32[] 1 return %a, c=%a, Neg(%x), %b, d=%b }")
     nom.save(nom.optimize(graph).result, tmp_path / "model.circle")
     assert run_file(tmp_path / "model.circle", [np.array(2, np.float32)]).outputs == [5, 5, -2, 1, 1]
+
+
+def test_a_transpose_that_either_side_could_cancel():
+    graph = nom.parse("""graph(%b: f32[]) {
+      return y=ReduceProd(Relu(Transpose(Mul(const f32[2,2,2] [1, 2, 3, 4, 5, 6, 7, 8], %b), [1, 0, 2])), [0], True)
+    }""")
+    result = nom.optimize(graph).result
+    assert not result.operators_of(nom.ops.Transpose)
+    assert nom.evaluate(result, {"b": 1})["y"].tolist() == [[[3, 8], [35, 48]]]
