@@ -70,6 +70,8 @@ def optimize(
 
     extra = a.load_plugins(plugin)
     check_writable_format(output)
+    if "check_legal" in a.parse_names(disable):
+        raise ModelError("pass check_legal cannot be disabled: without it the result may be wrong")
     if exact and approximate:
         raise ModelError("--exact and --approximate contradict each other")
     if verify and expose_state:

@@ -194,15 +194,23 @@ def graph_pass(function: Any = None, /, *, exact: bool = True, keeps_values: boo
 class Pipeline(Pass):
     """Passes in order; with `repeat`, again and again until they change nothing.
 
-    Each is a pass, a rule, or a registered name with any options, such as "cse" or "fold_constants:limit=1000".
+    Each is a pass, a rule, or a registered name with any options, such as "cse" or "cse:constants=false".
+    The passes of an `essential` one cannot be disabled.
     """
 
-    def __init__(self, *passes: Pass | Rule | str, name: str = "pipeline", purpose: str = "", repeat: bool = False):
+    def __init__(
+        self,
+        *passes: Pass | Rule | str,
+        name: str = "pipeline",
+        purpose: str = "",
+        repeat: bool = False,
+        essential: bool = False,
+    ):
         from nom.rewrite.registry import find_pass
 
         found = [find_pass(item) if isinstance(item, str) else item for item in passes]
         self.passes = tuple(item if isinstance(item, Pass) else Rewrite(item) for item in found)
-        self.name, self.purpose, self.repeat = name, purpose, repeat
+        self.name, self.purpose, self.repeat, self.essential = name, purpose, repeat, essential
 
     def walk(self) -> Iterator[Pass | Rule]:
         yield self

@@ -9,7 +9,7 @@ from typing import Any
 
 from nom import plugins
 from nom.errors import ModelError
-from nom.rewrite.passes import GraphPass, Pass
+from nom.rewrite.passes import GraphPass, Pass, Pipeline
 from nom.rewrite.rule import Rule
 from nom.rewrite.target import Target, TargetOptions
 
@@ -57,8 +57,12 @@ def _option(setting: str) -> tuple[str, Any]:
 
 
 def check_names(names: Iterable[str], pipeline: Pass) -> None:
+    own = {part.name for part in pipeline.walk()}
+    guarded = [part for part in pipeline.walk() if isinstance(part, Pipeline) and part.essential]
+    essential = {inner.name for part in guarded for inner in part.walk()}
     for name in sorted(names):
-        own = {part.name for part in pipeline.walk()}
+        if name in essential:
+            raise ModelError(f"pass {name} cannot be disabled: without it the result may be wrong")
         if name not in own and name not in registered_passes():
             raise plugins.unknown_name("pass", name, {*own, *registered_passes()}, _HINT)
 

@@ -99,7 +99,7 @@ class Run(Shown, Generic[M]):
         before, after = (sum(len(g.operators) for g in as_module(side).walk()) for side in (self.source, self.result))
         lines = [f"{before} -> {after} operators in {self.seconds:.3f} s"]
         for statistics in self.passes.values():
-            fired = [each for each in statistics.rules.values() if each.hits and each.name != statistics.name]
+            fired: list[Statistics] = [e for e in statistics.rules.values() if e.hits and e.name != statistics.name]
             for entry in [statistics, *fired]:
                 indent = "" if entry is statistics else "  "
                 lines.append(f"  {indent + entry.name:<40} {entry.hits:>6} hits {entry.seconds * 1e3:>9.1f} ms")

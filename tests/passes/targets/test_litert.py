@@ -11,7 +11,7 @@ from nom import NNLayout, ops
 from nom.formats import circle
 from nom.onert import Operand
 from nom.runtimes import run_file
-from nom_passes.targets.litert_legality import judge
+from nom_passes.targets.litert.legality import judge
 from support import operator_samples, quantized_cases
 from support.litert_runs import run_on_litert
 from support.tflite_builtins import UNTYPED

@@ -14,7 +14,7 @@ import nom
 from nom import ops
 from nom.ir.interpreter import same_values
 from nom.runtimes import is_installed
-from nom_passes.targets.onert_legality import KERNELS, judge
+from nom_passes.targets.onert.legality import KERNELS, judge
 from support.onert_runs import run_on_onert
 from support.operator_samples import NHWC, recipes
 

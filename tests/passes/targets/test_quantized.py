@@ -6,7 +6,7 @@ import pytest
 import nom
 from nom import Const, Quantization, TensorType, ops
 from nom.runtimes import run_file
-from nom_passes.targets.onert_legality import judge
+from nom_passes.targets.onert.legality import judge
 from support import quantized_cases as cases
 from support.quantized_cases import NHWC, stored, weights
 from support.tflite_models import assert_close

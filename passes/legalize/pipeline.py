@@ -1,0 +1,115 @@
+"""Which rule mends which kind of problem."""
+
+from __future__ import annotations
+
+from nom import Pipeline, Rewrite
+
+from ..algebra import drop_neutral_operand
+from ..canonical import conv_as_depthwise, gather_constant_indices, squeeze_as_reshape, unfuse_activation
+from ..cleanup import dce
+from ..fold import fold
+from ..layouts import image_to_nhwc
+from ..movement import merge_casts, tidy
+from . import dtypes, functions, general, images, indexing, ranks
+from .judging import Cause, Judge, mending
+
+_FLOAT_CAUSES = (Cause.MISSING, Cause.DTYPE, Cause.RANK, Cause.FORM)
+
+
+def legalization(judge: Judge, own: Rewrite) -> Pipeline:
+    """The rules that targets share, each applied where the judge objects, and then a target's own."""
+    rules = Rewrite(
+        fold,
+        tidy,
+        image_to_nhwc,
+        conv_as_depthwise,
+        merge_casts,
+        drop_neutral_operand,
+        gather_constant_indices,
+        general.drop_empty_tensors,
+        general.maximum_is_minus_infinity,
+        *mending(
+            judge,
+            Cause.MISSING,
+            general.axis_to_last,
+            squeeze_as_reshape,
+            general.unsqueeze_singly,
+            general.cumulative_sum_by_doubling,
+            general.cumulative_sum_by_mask,
+            indexing.wrap_indices,
+            indexing.gather_nd_as_gather,
+            indexing.gather_elements_as_gather,
+            indexing.scatter_at_constant_places,
+            indexing.scatter_by_matching,
+            indexing.pad_by_copying,
+            images.transposed_as_subpixel,
+            images.nearest_as_gathers,
+            functions.expand_function,
+            functions.sign_by_comparing,
+            functions.bitwise_by_logic,
+            functions.shift_by_power,
+        ),
+        *mending(
+            judge,
+            Cause.RANK,
+            ranks.merge_elementwise_axes,
+            ranks.merge_batch_axes,
+            ranks.as_matrix,
+            ranks.reduce_merged_axes,
+            ranks.resize_axis_by_axis,
+            ranks.concatenate_merged_axes,
+            ranks.search_merged_axes,
+            ranks.gather_merged_axes,
+            ranks.transpose_merged_axes,
+            ranks.skip_reshape,
+            ranks.shape_of_reshape,
+        ),
+        *mending(
+            judge,
+            Cause.FORM,
+            general.reduce_keeping_dims,
+            general.constant_to_the_right,
+            general.top_k_by_counting,
+            images.split_groups,
+            images.add_zero_bias,
+            images.blocks_by_transposing,
+            dtypes.narrow_sizes,
+            dtypes.narrow_bounds,
+        ),
+        *mending(
+            judge,
+            Cause.DTYPE,
+            dtypes.widen_constant,
+            dtypes.skip_narrow_integer,
+            dtypes.choose_by_arithmetic,
+            dtypes.maximum_by_minimum,
+            functions.integer_extreme_by_comparing,
+            functions.integer_division_by_flooring,
+            functions.integer_power_by_squaring,
+            general.integer_matmul_as_sum,
+            general.integer_mean_as_sum,
+            general.top_k_by_counting,
+            indexing.pad_by_concatenating,
+            indexing.tile_by_copying,
+        ),
+        *mending(judge, (Cause.DTYPE, Cause.FORM), dtypes.narrow_indices),
+        dtypes.delay_narrowing,
+        *mending(judge, (Cause.MISSING, Cause.DTYPE), dtypes.bool_as_integer, dtypes.small_integer_as_i32),
+        *mending(
+            judge,
+            _FLOAT_CAUSES,
+            functions.remainder_by_floored,
+            images.pad_explicitly,
+            images.pad_average_explicitly,
+            images.dilated_pool_by_slices,
+            indexing.broadcast_by_multiplying,
+            unfuse_activation,
+            general.expand_operator,
+        ),
+        *mending(judge, (Cause.DTYPE, Cause.RANK), indexing.dynamic_slice_as_gathers),
+        own,
+        name="legalize",
+        purpose="Rewrite what the runtime lacks or gets wrong.",
+        essential=True,
+    )
+    return Pipeline(rules, dtypes.int64_narrowing(judge), dce, repeat=True)

@@ -1,0 +1,106 @@
+"""The litert target."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nom import Const, DType, Pipeline, Replacement, Rewrite, TargetOptions, Tensor, ops, require, rule, target
+
+from ...cleanup import cse
+from ...layers import fuse_activation
+from ...legalize import indexing, quantized
+from ...legalize.floats import compute_in_f32
+from ...legalize.judging import Cause, mending, refusal
+from ...legalize.pipeline import legalization
+from ...standard import front_end
+from ...tflite.custom import admit_custom, resolve_custom
+from ...tflite.operators import lift_builtin
+from ...tflite.requantize import simplify_quantization
+from ..onert import tune_elementwise
+from ..onert.tflite import refuse_disputed
+from .legality import judge
+
+# A rational function of x that is within 5e-7 of erf on [-4, 4], beyond which erf is 1 in f32.
+# The coefficients are the ones that Eigen uses, highest powers first.
+_ERF_ODD = (
+    -2.72614226e-10,
+    2.77068142e-08,
+    -2.10102402e-06,
+    -5.69250639e-05,
+    -7.34990630e-04,
+    -2.95459981e-03,
+    -1.60960333e-02,
+)
+_ERF_EVEN = (-1.45660718e-05, -2.13374055e-04, -1.68282697e-03, -7.37332917e-03, -1.42647391e-02)
+_SMALLEST_HALVED, _SAMPLED = 256, 64
+
+
+@rule(lambda x: ops.Erf(x), exact=False)
+def erf_as_rational(x: Tensor) -> Replacement:
+    """Erf as a quotient of two polynomials."""
+    require(x.dtype is DType.f32, "the coefficients are for f32")
+    near = ops.Clip(x, -4, 4)
+    square, polynomials = near * near, []
+    for first, second, *rest in (_ERF_ODD, _ERF_EVEN):
+        value = square * first + second
+        for coefficient in rest:
+            value = value * square + coefficient
+        polynomials.append(value)
+    return near * polynomials[0] / polynomials[1]
+
+
+@rule(ops.Convolution | ops.FullyConnected, fused=True)
+def halve_weights(op: ops.Convolution | ops.FullyConnected) -> Replacement:
+    """Store as f16 a weight that loses nothing by it, such as one that came as f16."""
+    weight = op.weight
+    require(isinstance(weight, Const) and weight.dtype is DType.f32, "the weight is not an f32 constant")
+    assert isinstance(weight, Const)
+    require(weight.value.size >= _SMALLEST_HALVED, "the weight is small")
+    with np.errstate(over="ignore"):
+        for values in (weight.value.flat[:_SAMPLED], weight.value):
+            require(np.array_equal(halves := values.astype(np.float16), values), "f16 would round it")
+    return op.replace(weight=ops.Dequantize(Const(halves, weight.name, copy=False)))
+
+
+_resolve = Rewrite(
+    *mending(judge, Cause.MISSING, resolve_custom),
+    lift_builtin,
+    simplify_quantization,
+    name="resolve_tflite",
+    purpose="Give typed operators to the custom and builtin ones that can have them.",
+    essential=True,
+)
+_own_rules = Rewrite(
+    _resolve,
+    *mending(judge, Cause.MISSING, erf_as_rational),
+    *mending(judge, Cause.FORM, indexing.gather_nd_as_gather),
+    *mending(
+        judge,
+        Cause.QUANTIZED,
+        quantized.convert_constant,
+        quantized.dequantize_by_arithmetic,
+        quantized.quantize_in_steps,
+        quantized.complete_quantized_conv,
+        quantized.compute_in_float,
+    ),
+    name="legalize_litert",
+    purpose="Rewrite what only LiteRT lacks.",
+    essential=True,
+)
+
+
+@target("litert", suffix=".tflite", judge=judge)
+def litert(options: TargetOptions) -> Pipeline:
+    """Inference on LiteRT, with or without its default delegate."""
+    optimizes = options.passes is None
+    return Pipeline(
+        _resolve,
+        refuse_disputed,
+        compute_in_f32,
+        front_end(options),
+        *[tune_elementwise.approximate_gelu] * (optimizes and options.approximate),
+        legalization(judge, _own_rules),
+        *[Pipeline(fuse_activation, halve_weights, cse)] * optimizes,
+        *[admit_custom] * options.allow_custom,
+        refusal("LiteRT", judge),
+    )

@@ -1,0 +1,1 @@
+"""Inference on onert: what is legal there, and what is fast."""

@@ -1,0 +1,102 @@
+"""Ways around the faults in onert's handling of inputs, outputs, If and While."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+
+from nom import Const, DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
+
+from .legality import MAX_RANK, is_cast_byte, is_sized_at_run_time
+
+_PORT_DTYPES = (DType.f32, DType.i32, DType.i64, DType.bool, DType.u8, DType.i8)
+
+
+@graph_pass(keeps_values=False, scope="entries")
+def check_ports(graph: Graph) -> int:
+    """Refuse inputs and outputs that onert crashes on even if no operator touches them."""
+    for name, x in (*((x.name, x) for x in graph.inputs), *zip(graph.output_names, graph.outputs)):
+        if x.dtype not in _PORT_DTYPES and not x.quantization:
+            raise UnsupportedError(f"{name!r} is {x.dtype}; onert's inputs and outputs are {', '.join(_PORT_DTYPES)}")
+        if x.type.shape is not None and x.rank > MAX_RANK:
+            raise UnsupportedError(
+                f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
+            )
+        if x.type.shape is None and x in graph.inputs:
+            raise UnsupportedError(
+                f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
+            )
+    return 0
+
+
+def _graph_over(name: str, values: tuple[Tensor, ...]) -> tuple[Graph, list[Tensor]]:
+    graph = Graph(name)
+    return graph, [graph.input(f"input{place}", value.type) for place, value in enumerate(values)]
+
+
+@graph_pass(scope="module")
+def guard_loops(module: Module) -> int:
+    """Enter a While only if it will iterate. One that does not leaks a tensor, on which the next run fails."""
+    loops = [(graph, loop) for graph in module.walk() for loop in graph.operators_of(ops.While)]
+    pure = [(graph, loop) for graph, loop in loops if all(op.has(Trait.PURE) for op in loop.condition.operators)]
+    for graph, loop in reversed(pure):
+        (enter, state), (skip, unchanged) = (_graph_over(name, loop.values) for name in ("enter_loop", "skip_loop"))
+        for place, (result, value) in enumerate(zip(loop.with_operands(state).results, unchanged)):
+            enter.output(result, f"output{place}")
+            skip.output(value, f"output{place}")
+        guard = ops.If(loop.condition.inline(loop.values)[0], loop.values, enter, skip)
+        guard.origin = loop.origin
+        graph.replace(loop, guard)
+    return len(pure)
+
+
+def _sized_at_run_time(x: Tensor) -> NeuralNetOperator:
+    if x.type.shape == ():
+        return ops.Reshape(_sized_at_run_time(ops.Reshape(x, (1,)).result), ())
+    return ops.DynamicReshape(x, ops.Shape(x, DType.i32))
+
+
+@graph_pass(scope="entries")
+def open_branch_results(graph: Graph) -> int:
+    """If any size around an If can change, both branches must size their results, or onert allocates none."""
+    pending, opened = [(graph, False)], 0
+    while pending:
+        inner, is_inherited = pending.pop()
+        for op in inner.operators:
+            is_open = bool(op.regions) and (is_inherited or is_sized_at_run_time(*op.results))
+            pending += [(region, is_open) for region in op.regions]
+            for branch in op.regions if is_open and isinstance(op, ops.If) else ():
+                for place, x in enumerate(branch.outputs):
+                    branch.set_output(place, _sized_at_run_time(x))
+                    opened += 1
+    return opened
+
+
+@graph_pass
+def copy_read_outputs(graph: Graph) -> int:
+    """Hand a copy to an output, If or While when a kernel reads the value too: onert frees it after the last kernel."""
+    places, copies = Counter(graph.outputs), 0
+    for place, x in enumerate(graph.outputs):
+        if (x.producer or is_cast_byte(x)) and (x.consumers or places[x] > 1):
+            graph.set_output(place, _copy(x))
+            copies += 1
+        elif isinstance(x, Const) and places[x] > 1:  # onert mixes up constants that each fill several outputs
+            graph.set_output(place, Const(x.value, type=x.type))
+            copies += 1
+    for op in [op for op in graph.operators if op.regions]:
+        for slot, operand in enumerate(op.operands):
+            if operand and operand.producer and not all(reader.regions for reader in operand.consumers):
+                graph.set_operand(op, slot, _copy(operand))
+                copies += 1
+    return copies
+
+
+def _copy(x: Tensor) -> NeuralNetOperator:
+    if is_cast_byte(x):
+        return ops.Cast(ops.Cast(x, DType.i32), x.dtype)
+    sizes = [size if isinstance(size, int) else -1 for size in x.type.shape or ()]
+    if x.type.shape is not None and sizes.count(-1) <= 1:
+        return ops.Reshape(x, tuple(sizes))
+    if x.type.shape is not None and x.rank < MAX_RANK:  # unlike a run-time Reshape, these can be planned ahead
+        return ops.Squeeze(ops.Unsqueeze(x, (0,)), (0,))
+    return _sized_at_run_time(x)

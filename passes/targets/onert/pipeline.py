@@ -1,0 +1,39 @@
+"""The onert target."""
+
+from __future__ import annotations
+
+from nom import Pipeline, TargetOptions, target
+
+from ...cleanup import cse
+from ...layers import fuse_activation
+from ...legalize.floats import compute_in_f32
+from ...legalize.judging import refusal
+from ...legalize.pipeline import legalization
+from ...standard import front_end
+from ...tflite.custom import admit_custom
+from .control_flow import check_ports, copy_read_outputs, guard_loops, open_branch_results
+from .empty import broadcast_before_empty
+from .legality import judge
+from .tflite import adapt_tflite, declare_unsigned_inputs, legalize_tflite
+from .tuning import tune_for_onert
+
+
+@target("onert", suffix=".circle", judge=judge)
+def onert(options: TargetOptions) -> Pipeline:
+    """Inference on onert's cpu backend."""
+    optimizes = options.passes is None
+    return Pipeline(
+        adapt_tflite(options),
+        compute_in_f32,
+        front_end(options),
+        *[tune_for_onert(options)] * optimizes,
+        Pipeline(guard_loops, essential=True),
+        legalization(judge, legalize_tflite),
+        *[Pipeline(fuse_activation, cse)] * optimizes,
+        *[admit_custom] * options.allow_custom,
+        Pipeline(
+            broadcast_before_empty, open_branch_results, copy_read_outputs, declare_unsigned_inputs, essential=True
+        ),
+        refusal("onert", judge),
+        Pipeline(check_ports, essential=True),
+    )

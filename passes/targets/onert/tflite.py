@@ -1,0 +1,131 @@
+"""What the onert target does about TFLite's own features: quantisation, state, and builtins that onert lacks."""
+
+from __future__ import annotations
+
+import math
+
+from nom import (
+    Const,
+    DType,
+    Graph,
+    Pipeline,
+    Replacement,
+    Rewrite,
+    TargetOptions,
+    UnsupportedError,
+    graph_pass,
+    notice,
+    ops,
+    require,
+    rule,
+)
+
+from ...fold import fold
+from ...legalize import quantized as quantized
+from ...legalize.judging import Cause, mending
+from ...tflite.custom import resolve_custom
+from ...tflite.operators import expand_builtin, inline_composite, lift_builtin
+from ...tflite.requantize import along_axis, in_whole_steps, simplify_quantization
+from ...tflite.spectra import spectra_by_matrices
+from ...tflite.state import detach_recurrent_state, resolve_variables, unroll_recurrence
+from .legality import judge
+from .quantized import is_hybrid
+
+_FEW_PIXELS = 4
+
+_builtins = mending(judge, Cause.MISSING, lift_builtin, inline_composite, resolve_custom, unroll_recurrence)
+legalize_tflite = Rewrite(
+    *_builtins,
+    *mending(judge, Cause.MISSING, expand_builtin),
+    simplify_quantization,
+    *mending(
+        judge,
+        Cause.QUANTIZED,
+        quantized.convert_constant,
+        quantized.dequantize_by_arithmetic,
+        quantized.quantize_in_steps,
+        quantized.widen_int4,
+        quantized.complete_quantized_conv,
+        quantized.expand_quantized_move,
+        quantized.through_unsigned(judge),
+        quantized.quantized_fully_connected_as_conv,
+        quantized.scale_after_hybrid.where(quantized.has_large_weight),
+        quantized.compute_in_float,
+    ),
+    *mending(judge, Cause.DTYPE, quantized.cast_signed_bytes),
+    name="legalize_tflite",
+    purpose="Expand builtins that onert lacks, and use another integer kernel, or float, where one is missing.",
+    essential=True,
+)
+
+
+@rule(ops.Conv | ops.DepthwiseConv, quantized=True, fused=True, exact=False)
+def signed_conv_in_float(op: ops.Conv | ops.DepthwiseConv) -> Replacement:
+    """onert's i8 convolutions are plain loops, many times slower than its float ones."""
+    weight = op.weight
+    require(op.x.dtype is DType.i8 and op.quantization and isinstance(weight, Const), "it is not an i8 layer")
+    require(op.type.size is None or math.prod(op.static_shape[:3]) > _FEW_PIXELS, "it has too few pixels to gain")
+    require(weight.quantization, "the weight is not quantised")
+    assert isinstance(weight, Const)
+    assert weight.quantization
+    if isinstance(op, ops.Conv):  # the weights stay bytes in the file
+        kernel = (ops.Dequantize(in_whole_steps(weight)) * along_axis(weight.quantization.scale, weight)).result
+    else:
+        kernel = quantized.real(weight)
+    notice("i8 convolutions are computed in float, which is faster on onert; --disable signed_conv_in_float keeps them")
+    return quantized.in_float(op, [quantized.real(op.x), kernel, op.bias and quantized.real(op.bias)])
+
+
+@graph_pass(keeps_values=False)
+def refuse_disputed(graph: Graph) -> int:
+    """Refuse what LiteRT computes otherwise than the file says, since no result can agree with both."""
+    for op in graph.operators_of(ops.MatMul):
+        if op.quantization and op.b.quantization and op.b.quantization.per_channel:
+            raise UnsupportedError(
+                "LiteRT's integer BATCH_MATMUL ignores per-channel scales and gives a constant, so the result would "
+                "differ from it; --disable refuse_disputed computes what the scales say"
+            )
+    return 0
+
+
+@graph_pass(keeps_values=False, scope="entries")
+def declare_unsigned_inputs(graph: Graph) -> int:
+    """Give a u8 input with open sizes those of its file, since onert's Python API cannot set them."""
+    unset = [x for x in graph.inputs if x.dtype is DType.u8 and x.type.shape is not None and not x.type.is_static]
+    for x in unset:
+        sizes = [graph.default_sizes.get(size) if isinstance(size, str) else size for size in x.shape]
+        if None in sizes:
+            notice(f"onert's Python API cannot run the u8 input {x.name!r} with open sizes; --shape pins them")
+        else:  # nothing else is specialised, so the C API can still resize it
+            x.type = x.type.with_shape(sizes, x.layout)
+            notice(f"the u8 input {x.name!r} is declared as {sizes}, since onert's Python API cannot set its sizes")
+    return len(unset)
+
+
+def adapt_tflite(options: TargetOptions) -> Pipeline:
+    """Runs first, so that what it expands is optimised with the rest."""
+    hybrid = mending(
+        judge,
+        Cause.QUANTIZED,
+        quantized.scale_after_hybrid.where(quantized.has_large_weight),
+        quantized.compute_in_float,
+    )
+    expand = Rewrite(
+        fold,
+        *_builtins,
+        simplify_quantization,
+        quantized.convert_constant,
+        *(each.where(is_hybrid) for each in hybrid),
+        name="expand_tflite",
+        purpose="Expand composites, recurrences and custom operators, and weights that are used as real numbers.",
+        essential=True,
+    )
+    expose = bool(options.settings.get("expose_state"))
+    return Pipeline(
+        expand,
+        refuse_disputed,
+        spectra_by_matrices,
+        *(each.with_options(expose=expose) for each in (resolve_variables, detach_recurrent_state)),
+        expand,
+        *[signed_conv_in_float] * (options.passes is None),
+    )

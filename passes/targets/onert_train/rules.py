@@ -1,0 +1,186 @@
+"""Rules that put weights into layers without adding, dropping or merging any, as rules for inference freely do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nom import Array, Const, NeuralNetOperator, Pipeline, Replacement, Rewrite, Tensor, notice, ops, require, rule
+
+from ... import canonical, movement
+from ...cleanup import cse, dce
+from ...fold import fix_broadcast, fix_reshape, fix_slice, fold_constants, fold_if, fold_shapes
+from ...layers import channel_axis, fuse_activation, fuse_pad, per_channel
+from ...layouts import assign_layouts, to_nhwc
+from ...legalize.general import axis_to_last
+from .weights import Layer, derived, is_weight
+
+fold_around_weights = Rewrite(
+    fold_constants.where(lambda op: not any(map(is_weight, op.inputs))),
+    fold_shapes,
+    fix_reshape,
+    fix_broadcast,
+    fix_slice,
+    fold_if,
+    name="fold_around_weights",
+    purpose="Compute ahead of time what depends neither on the inputs nor on a weight.",
+)
+
+
+def own(tensor: Tensor | None) -> Array:
+    """The value of a constant that only one operator reads."""
+    require(isinstance(tensor, Const) and tensor.dtype == "f32", "a weight is not an f32 constant")
+    assert isinstance(tensor, Const)
+    require(tensor.reader_count == 1 or not is_weight(tensor), "a weight is tied")
+    return tensor.value
+
+
+def with_affine(layer: Layer, scale: Array | None, shift: Array | None, bias_like: Tensor) -> Layer:
+    """The layer that gives `layer * scale + shift`. A new bias is named after `bias_like`, and trained if that is."""
+    weight, bias = layer.weight, layer.bias
+    if scale is not None:
+        axis = 0 if isinstance(layer, ops.FullyConnected) else layer.weight_channel_axis
+        weight = derived(weight, own(weight) * scale.reshape((-1,) + (1,) * (weight.rank - 1 - axis)))
+    if bias is not None:
+        bias = derived(bias, own(bias) * (1 if scale is None else scale) + (0 if shift is None else shift))
+    elif shift is not None:
+        bias = derived(bias_like, shift)
+    return layer.replace(weight=weight, bias=bias)
+
+
+@rule(lambda op: op.where(lambda op: isinstance(op.x, Const)))
+def rearrange_weight(op: ops.Reshape | ops.Transpose) -> Replacement:
+    """Store a weight in the order in which its one reader wants it, under the same name."""
+    return derived(op.x, op.evaluate(own(op.x)))
+
+
+@rule(lambda x, w, flipped: ops.MatMul(x, w, transpose_b=flipped))
+def matmul_as_layer(x: Tensor, w: Const, flipped: bool) -> Replacement:
+    """A product with a constant matrix is a FullyConnected, which still reads that very constant."""
+    require(x.dtype.is_float and w.rank == 2, "the constant is not a float matrix")
+    return ops.FullyConnected(x, w if flipped else ops.Transpose(w, (1, 0)))
+
+
+@rule(lambda layer, c: layer + c)
+def shift_as_bias(layer: Layer, c: Const) -> Replacement:
+    """A number for each channel, added to a layer without bias, is its bias."""
+    require(layer.bias is None, "the layer has a bias")
+    require(per_channel(c, layer.result, channel_axis(layer)).size == c.type.size, "the channels share one number")
+    return layer.replace(bias=ops.reshape(c, (c.type.size,)))
+
+
+def _as_affine(norm: ops.BatchNorm) -> tuple[Array, Array]:
+    require(not is_weight(norm.mean) and not is_weight(norm.variance), "its statistics are trained")
+    require((own(norm.variance) + norm.epsilon > 0).all(), "a variance is not positive")
+    scale = own(norm.scale) / np.sqrt(own(norm.variance) + norm.epsilon)
+    notice(
+        "BatchNorm keeps its stored statistics, and is trained as part of the layer before it or as a scale and shift"
+    )
+    return scale, own(norm.bias) - own(norm.mean) * scale
+
+
+@rule(lambda norm, layer, s, b, m, v: norm.bind(ops.BatchNorm(layer, s, b, m, v)), exact=False)
+def absorb_batch_norm(norm: ops.BatchNorm, layer: Layer) -> Replacement:
+    """Fold a BatchNorm into the layer before it, if both are trained or both are frozen."""
+    require(norm.channel_axis == channel_axis(layer), "their channels lie on different axes")
+    require(len({is_weight(each) for each in (*layer.inputs[1:], norm.scale, norm.bias)}) == 1, "only a part is frozen")
+    return with_affine(layer, *_as_affine(norm), norm.bias)
+
+
+@rule(ops.BatchNorm, exact=False)
+def batch_norm_as_affine(norm: ops.BatchNorm) -> Replacement:
+    """A BatchNorm that no layer took in is a scale and a shift."""
+    shape = (-1,) + (1,) * (norm.rank - 1 - norm.channel_axis)
+    scale, shift = (vector.reshape(shape) for vector in _as_affine(norm))
+    return norm.x * derived(norm.scale, scale) + derived(norm.bias, shift)
+
+
+@rule(
+    lambda layer: layer.where(lambda layer: isinstance(layer.x.producer, ops.Reshape) and layer.x.rank == 2), fused=True
+)
+def flatten_without_transpose(layer: ops.FullyConnected) -> Replacement:
+    """A FullyConnected on a flattened, transposed tensor can reorder its columns instead."""
+    moved = layer.x.producer.inputs[0].producer  # type: ignore[union-attr]
+    require(isinstance(moved, ops.Transpose) and moved.perm[:1] == (0,), "no Transpose within each sample comes before")
+    assert isinstance(moved, ops.Transpose)
+    sizes = [moved.dim(axis) for axis in range(1, moved.rank)]
+    require(np.prod(sizes) == layer.x.dim(1), "the Reshape does not flatten each sample")
+    columns = own(layer.weight).reshape(-1, *sizes).transpose(ops.inverse_permutation(moved.perm))
+    weight = derived(layer.weight, columns.reshape(layer.weight.static_shape))
+    return layer.replace(x=ops.Reshape(moved.x, (-1, layer.x.dim(1))), weight=weight)
+
+
+@rule(lambda moved, layer, shape, perm: moved.bind(ops.Transpose(ops.Reshape(layer, shape), perm)), fused=True)
+def unflatten_without_transpose(moved: ops.Transpose, layer: ops.FullyConnected) -> Replacement:
+    """A FullyConnected whose result is unflattened and transposed can reorder its rows instead."""
+    sizes = [moved.x.dim(axis) for axis in range(1, moved.rank)]
+    require(moved.perm[:1] == (0,) and layer.rank == 2 and np.prod(sizes) == layer.dim(1), "samples are not kept whole")
+    order = np.arange(layer.dim(1)).reshape(1, *sizes).transpose(moved.perm).ravel()
+    weight, bias = (each and derived(each, own(each)[order]) for each in (layer.weight, layer.bias))
+    return ops.reshape(layer.replace(weight=weight, bias=bias), moved.shape)
+
+
+@rule(
+    lambda op, moved, other: op.bind(
+        ops.Unary(moved) | ops.BinaryArithmetic(moved, other) | ops.BinaryArithmetic(other, moved)
+    ),
+    fused=True,
+)
+def delay_transpose(op: ops.Elementwise, moved: ops.Transpose) -> Replacement:
+    """Move a Transpose past an element-wise operator, toward a FullyConnected that can take it in."""
+    require(op.shape == moved.shape and not isinstance(moved.x, Const), "a constant broadcasts, or all are constants")
+    require(all(each is moved.result or isinstance(each, Const) for each in op.inputs), "it has another operand")
+
+    def moved_back(constant: Tensor) -> Tensor:
+        lined_up = ops.reshape(constant, (1,) * (op.rank - constant.rank) + constant.static_shape)
+        return ops.Transpose(lined_up, ops.inverse_permutation(moved.perm)).result if constant.rank else constant
+
+    return moved.replace(
+        x=op.with_operands(moved.x if each is moved.result else moved_back(each) for each in op.inputs)
+    )
+
+
+@rule(ops.Reduce)
+def reduce_in_place(op: ops.Reduce) -> Replacement:
+    """Keep the reduced axes of an image, so that the Transpose before it can move past."""
+    require(not op.keepdims and op.x.rank == 4 and op.axes, "it keeps them, or it is no image")
+    return ops.reshape(op.replace(keepdims=True), op.shape)
+
+
+def _reads_no_weight(op: NeuralNetOperator) -> bool:
+    return not any(map(is_weight, op.inputs))
+
+
+keep_weights = Rewrite(
+    rearrange_weight,
+    fold_around_weights,
+    canonical.expand_synonyms,
+    canonical.squeeze_as_reshape,
+    canonical.clip_as_relu,
+    canonical.bound_as_clip.where(_reads_no_weight),
+    canonical.global_pool_as_reduction.where(lambda op: isinstance(op, ops.AveragePool)),
+    movement.tidy,
+    movement.move_as_reshape,
+    movement.sink_reshape,
+    matmul_as_layer,
+    shift_as_bias,
+    absorb_batch_norm,
+    fuse_pad,
+    reduce_in_place,
+    axis_to_last,
+    name="keep_weights",
+    purpose="Simplify, and put weights into layers, keeping each weight a weight.",
+)
+settle_layers = Pipeline(
+    keep_weights,
+    Rewrite(batch_norm_as_affine, to_nhwc, keep_weights, name="layers_to_nhwc", purpose="Make layers NHWC."),
+    Pipeline(assign_layouts, keep_weights, cse.with_options(constants=False), dce, repeat=True),
+    Rewrite(
+        keep_weights,
+        fuse_activation.where(lambda clip: isinstance(clip, ops.Relu) or (clip.min, clip.max) == (0, 6)),
+        delay_transpose,
+        flatten_without_transpose,
+        unflatten_without_transpose,
+        name="finish_layers",
+        purpose="Fuse activations, and let FullyConnected take in the Transposes beside it.",
+    ),
+)
