@@ -12,7 +12,7 @@ demo: .venv/.demo
 	$(BIN)/nom run build/demo.circle
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import attrs
@@ -60,7 +61,7 @@ class Operand:
             return widened.astype(self.dtype.numpy).reshape(self.shape)
         if self.dtype is DType.string:  # a count, the offsets, then the bytes
             bounds = np.frombuffer(data, "<i4", count + 2)[1:].tolist() if count else []
-            strings = [data[start:end].tobytes() for start, end in zip(bounds, bounds[1:])]
+            strings = [data[start:end].tobytes() for start, end in itertools.pairwise(bounds)]
             return np.array(strings, object).reshape(self.shape)
         return np.frombuffer(data, self.dtype.numpy, count).reshape(self.shape)
 

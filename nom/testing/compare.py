@@ -42,7 +42,17 @@ def difference(
     except NomError as error:
         return f"the rewritten graph does not run: {error}"
     problem = mismatch(before, inputs, actual, expected, tolerance, roots)
-    return None if problem is None or _is_signed_zero(before, after, inputs) else problem
+    if problem is None or _is_signed_zero(before, after, inputs):
+        return None
+    _run(before, inputs, _check_moderate)
+    return problem
+
+
+def _check_moderate(tensor: Tensor, array: Array) -> Array:
+    """Near the end of the range, even multiplying by two overflows."""
+    if array.dtype.kind == "f" and tensor.producer and _scale(array) > float(np.finfo(array.dtype).max) ** 0.75:
+        raise Undefined("its values are close to overflowing")
+    return array
 
 
 def defined_outputs(graph: Graph, inputs: Mapping[str, Array], touch: Touch | None = None) -> list[Array]:

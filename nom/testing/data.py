@@ -66,6 +66,8 @@ def constant(dice: Dice, type: TensorType, bounds: Bounds, numbers: Sequence[flo
     shape: tuple[int, ...] = type.shape  # type: ignore[assignment]
     usable = [number for number in numbers if _is_tame(number) or not type.dtype.is_float]
     style = dice.pick(("same", "counting", "same", "named", "whole", "any", "any", "positive", "nearly", "scaled"))
+    if math.isfinite(bounds[1]) and dice.one_in(2):  # indices, for which round numbers cover little
+        style = "any"
     if style == "counting":
         start = dice.below(3)
         return fit(np.arange(start, start + math.prod(shape), dtype=float).reshape(shape), type.dtype, bounds)

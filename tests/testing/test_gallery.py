@@ -372,6 +372,7 @@ class Blend(nom.NeuralNetOperator):
 
 @both(Blend, exact=False)
 def a_users_operator(wrong, op):
+    require(op.dtype.is_float)
     share = op.share if wrong or not op.flipped else 1 - op.share
     return op.a * share - op.b * (share - 1)
 

@@ -160,6 +160,8 @@ def _slice(site: Site) -> None:
     shape: list[Any] | None = None if wished is None else [*wished]
     if shape is None and fixed is not None:
         shape = [bounds and bounds[1] and bounds[1] + site.dice.below(2) for bounds in fixed]
+    elif shape is None and site.dice.one_in(3):  # long enough for steps and offsets to matter
+        shape = [site.dice.between(4, 9) for _ in range(site.dice.between(1, 2))]
     axes = some_axes(site.dice, range(len(shape or ())))
     for axis in axes if wished and shape else ():
         shape[axis] = shape[axis] and site.dice.pick((shape[axis] + 1, shape[axis] * 2))  # type: ignore[index]

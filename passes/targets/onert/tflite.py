@@ -21,7 +21,7 @@ from nom import (
 )
 
 from ...fold import fold
-from ...legalize import quantized as quantized
+from ...legalize import quantized
 from ...legalize.judging import Cause, mending
 from ...tflite.custom import resolve_custom
 from ...tflite.operators import expand_builtin, inline_composite, lift_builtin
