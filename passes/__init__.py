@@ -2,13 +2,13 @@
 
 from .cleanup import cse, dce
 from .layouts import nhwc_interface
+from .legalize.requantize import remove_fake_quant, remove_quant_dequant, remove_redundant_quantize
 from .standard import fuse, layout, simplify
 from .targets.litert.pipeline import litert
 from .targets.onert.pipeline import onert
 from .targets.onert_train.batch import set_batch_size
 from .targets.onert_train.forms import host_forms, onert_forms
 from .targets.onert_train.pipeline import check_trainable, describe_training, onert_train
-from .tflite.requantize import remove_fake_quant, remove_quant_dequant, remove_redundant_quantize
 
 __all__ = [
     "check_trainable",

@@ -48,7 +48,8 @@ def _depends_on_open_sizes(op: NeuralNetOperator) -> bool:
 
 def _pinning_hint(module: Module) -> list[str]:
     opened = [x for x in module.main.inputs if not x.type.is_static]
-    flags = [shlex.quote(f"{x.name}={','.join(map(str, x.type.shape or ['SIZES']))}") for x in opened]
+    sizes = [["N" if size is None else str(size) for size in x.type.shape or ["SIZES"]] for x in opened]
+    flags = [shlex.quote(f"{x.name}={','.join(each)}") for x, each in zip(opened, sizes)]
     return [f"Fixed sizes may help; put your own in: --shape {' --shape '.join(flags)}"] if flags else []
 
 

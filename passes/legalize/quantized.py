@@ -22,8 +22,8 @@ from nom import (
     rule,
 )
 
-from ..tflite.requantize import along_axis, element, in_whole_steps, is_lookup_table, stored_range
 from .judging import Judge
+from .requantize import along_axis, element, in_whole_steps, is_lookup_table, stored_range
 
 Layer = ops.Convolution | ops.FullyConnected
 _NO_PADS = ((0, 0), (0, 0))

@@ -1,3 +1,3 @@
-"""What only TFLite and Circle files bring: untyped builtins, custom operators, state and requantisation."""
+"""What only TFLite and Circle files bring: untyped builtins, custom operators and state."""
 
-from . import layers, sizes  # noqa: F401  (they fill the table of expansions)
+from . import layers, sizes  # noqa: F401  (they add to what expand_builtin knows)

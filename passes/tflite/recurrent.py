@@ -10,8 +10,8 @@ import numpy as np
 from nom import Array, Const, DType, Graph, Tensor, TensorType, ops, require
 
 from ..legalize.quantized import real
+from ..legalize.requantize import element, stored_range
 from .operators import Options, activated, clamp, constant, facts, take
-from .requantize import element, stored_range
 
 Operands = list[Tensor | None]
 Step = Callable[[Any, list[Any]], list[Any]]  # from one step's input and the states to the states, the output first

@@ -12,10 +12,10 @@ from ...legalize import indexing, quantized
 from ...legalize.floats import compute_in_f32
 from ...legalize.judging import Cause, mending, refusal
 from ...legalize.pipeline import legalization
+from ...legalize.requantize import simplify_quantization
 from ...standard import front_end
 from ...tflite.custom import admit_custom, resolve_custom
 from ...tflite.operators import lift_builtin
-from ...tflite.requantize import simplify_quantization
 from ..onert import tune_elementwise
 from ..onert.tflite import refuse_disputed
 from .legality import judge

@@ -23,9 +23,9 @@ from nom import (
 from ...fold import fold
 from ...legalize import quantized
 from ...legalize.judging import Cause, mending
+from ...legalize.requantize import along_axis, in_whole_steps, simplify_quantization
 from ...tflite.custom import resolve_custom
 from ...tflite.operators import expand_builtin, inline_composite, lift_builtin
-from ...tflite.requantize import along_axis, in_whole_steps, simplify_quantization
 from ...tflite.spectra import spectra_by_matrices
 from ...tflite.state import detach_recurrent_state, resolve_variables, unroll_recurrence
 from .legality import judge

@@ -15,7 +15,7 @@ from nom import Const, NeuralNetOperator, NNLayout, Replacement, Tensor, ops, re
 from ...legalize.images import padded
 
 MIN_THREADED_ROWS = 8
-MIN_THREADED_PRODUCTS = 2**19  # multiply-adds below which waking threads costs more than it saves
+MIN_THREADED_PRODUCTS = 2**22  # multiply-adds below which waking threads costs more than it saves
 _OPEN_SIZE = 16
 
 
@@ -29,7 +29,8 @@ def is_worth_threads(op: ops.FullyConnected) -> bool:
 
 
 def is_large_attention(op: ops.Attention) -> bool:
-    return op.query.dim(-2) * op.key.dim(-2) * op.key.dim(-1) >= 2 * MIN_THREADED_PRODUCTS
+    """Splitting by head pays sooner than threads alone do, since it also spares the cache and the Transposes."""
+    return op.query.dim(-2) * op.key.dim(-2) * op.key.dim(-1) >= MIN_THREADED_PRODUCTS // 2
 
 
 def _pointwise(x: Tensor | NeuralNetOperator, weight: Tensor, bias: Tensor | None = None) -> ops.Conv:
