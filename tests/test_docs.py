@@ -67,7 +67,13 @@ def test_the_command_line_page_has_every_flag():
     from nom.cli import app
 
     commands = typer.main.get_command(app).commands
-    flags = {flag for command in commands.values() for p in command.params for flag in p.opts if flag.startswith("--")}
+    flags = {
+        flag
+        for command in commands.values()
+        for p in command.params
+        for flag in p.secondary_opts or p.opts
+        if flag.startswith("--")
+    }
     page = text_of(DOCS / "command-line.md") + text_of(DOCS / "training.md")
     assert [each for each in (*sorted(flags), *(f"nom {name}" for name in commands)) if each not in page] == []
 

@@ -29,8 +29,7 @@ def is_worth_threads(op: ops.FullyConnected) -> bool:
 
 
 def is_large_attention(op: ops.Attention) -> bool:
-    """Splitting by head pays sooner than threads alone do, since it also spares the cache and the Transposes."""
-    return op.query.dim(-2) * op.key.dim(-2) * op.key.dim(-1) >= MIN_THREADED_PRODUCTS // 2
+    return op.query.dim(-2) * op.key.dim(-2) * op.key.dim(-1) >= MIN_THREADED_PRODUCTS
 
 
 def _pointwise(x: Tensor | NeuralNetOperator, weight: Tensor, bias: Tensor | None = None) -> ops.Conv:

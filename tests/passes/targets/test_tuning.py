@@ -9,7 +9,7 @@ from nom.runtimes import is_installed, profile_file, run_file
 from support.rewriting import checked_on_onert, graph_of, kinds, weights
 
 pytestmark = pytest.mark.skipif(not is_installed("onert"), reason="needs onert")
-HEADS = "f32[2,2,130,128] f32[2,2,140,128] f32[2,2,140,32]"
+HEADS = "f32[2,2,130,256] f32[2,2,140,256] f32[2,2,140,32]"
 
 
 def conv(x, size=3, outputs=8, groups=1, **attributes):
@@ -53,7 +53,8 @@ def test_tuned_form(rule, types, build, tmp_path):
 
 def test_small_operators_keep_their_form():
     graph = graph_of(
-        "f32[1,4,4,8] f32[1,128]", lambda x, y: [ops.DepthwiseConv(x, weights(1, 3, 3, 8)), ops.Gelu(ops.slice_axis(dense(y), 1, 0, 9))]
+        "f32[1,4,4,8] f32[1,128]",
+        lambda x, y: [ops.DepthwiseConv(x, weights(1, 3, 3, 8)), ops.Gelu(y @ weights(128, 9))],
     )
     assert sorted(kinds(nom.optimize(graph).result).split()) == ["DepthwiseConv", "FullyConnected", "Gelu"]
 
