@@ -95,7 +95,8 @@ def main():
     print(f"geometric mean of nom's CPU time over onnxscript's: {statistics.geometric_mean(ratios):.2f}")
     for label, arguments in {
         "nom --help": ["-m", "nom", "--help"],
-        "import nom": ["-c", "import nom; nom.Graph"],
+        "import nom": ["-c", "import nom"],
+        "import nom and the IR": ["-c", "import nom; nom.Graph"],
     }.items():
         print(f"{label}: {statistics.median(cost(sys.executable, *arguments)[2] for _ in range(5)):.2f} s")
     print_scaling(options.rounds)

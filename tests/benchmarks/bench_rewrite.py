@@ -1,4 +1,4 @@
-"""The rewrite driver beside xDSL's greedy one, in CPU time per operator. Run it with python.
+"""The rewrite driver beside xDSL's greedy one, in CPU time per operator. Needs `pip install xdsl`.
 
 The graph is a residual chain of element-wise operators. Three rules remove a third of them, and 100 never match.
 """
@@ -6,6 +6,7 @@ The graph is a residual chain of element-wise operators. Three rules remove a th
 import gc
 import itertools
 import pickle
+import statistics
 import sys
 import time
 
@@ -111,12 +112,13 @@ def timed(function, *arguments):
 
 def main():
     graph = nom_graph(SMALL)
-    rounds = [(time_nom(graph), time_xdsl(SMALL, 100), time_xdsl(SMALL, 0)) for _ in range(5)]
-    small, peer, bare_peer = map(min, zip(*rounds))
-    print(f"{SMALL:,} operators: nom {small * 1e6:.1f} us each, xDSL {peer * 1e6:.1f}; ratio {small / peer:.2f}")
+    rounds = [(time_nom(graph), time_xdsl(SMALL, 100), time_xdsl(SMALL, 0)) for _ in range(11)]
+    small, peer, bare_peer = map(statistics.median, zip(*rounds))
+    ratio = statistics.median(ours / theirs for ours, theirs, _ in rounds)  # neighbours in time share the noise
+    print(f"{SMALL:,} operators: nom {small * 1e6:.1f} us each, xDSL {peer * 1e6:.1f}; ratio {ratio:.2f}")
     print(f"  xDSL without the 100 idle rules: {bare_peer * 1e6:.1f} us")
     building, graph = timed(nom_graph, LARGE)
-    large = min(time_nom(graph) for _ in range(3))
+    large = statistics.median(time_nom(graph) for _ in range(3))
     print(f"{LARGE:,} operators: nom {large * 1e6:.1f} us each; {large / small:.2f} times that at {SMALL:,}")
     printing, text = timed(str, graph)
     print(f"  build {building:.1f} s, print {printing:.1f} s", end="")
@@ -129,7 +131,7 @@ def main():
         assert str(twin) == text
         print(f", {name} {seconds:.1f} s", end="")
     print()
-    return int(small > peer or large > 1.5 * small)
+    return int(ratio > 1 or large > 1.5 * small)
 
 
 if __name__ == "__main__":
