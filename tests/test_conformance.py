@@ -8,6 +8,9 @@ from nom.runtimes import is_installed, run_file
 from support import conformance
 
 LEAST_SHARE_RIGHT = 0.92
+# onnx 1.24, which needs Python 3.11, changed what these expect.
+REVISED = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear")]
+OUTDATED = REVISED if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24) else []
 
 
 def _verdict(case, folder):
@@ -28,7 +31,7 @@ def _verdict(case, folder):
 
 @pytest.mark.skipif(not is_installed("onert"), reason="needs onert")
 def test_no_case_is_wrong_and_most_are_right(tmp_path):
-    verdicts = {case.name: _verdict(case, tmp_path) for case in conformance.cases()}
+    verdicts = {case.name: _verdict(case, tmp_path) for case in conformance.cases() if case.name not in OUTDATED}
     assert {name: verdict for name, verdict in verdicts.items() if verdict not in ("right", "refused")} == {}
     right = list(verdicts.values()).count("right")
     print(f"{right} of {len(verdicts)} cases are right on onert")

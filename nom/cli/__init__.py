@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 
 import typer
@@ -34,6 +35,8 @@ for _command in (
 
 def main() -> None:
     """Status 0 is success, 1 a failed verification or a found difference, and 2 an input that nom refuses."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="nom")
     except (NomError, OSError) as error:  # the latter from a plug-in's importer or exporter

@@ -27,6 +27,7 @@ from nom.onert.readers import READERS
 from nom.onert.table import ROWS_BY_CODE
 
 MAX_NESTING, MAX_BODIES = 32, 20_000
+_ORIGIN_TABLES = ("ONE_source_table", "ONE_op_table")  # the operators' origins say the same, and survive edits
 _RAW_DTYPES = (DType.string, DType.resource, DType.variant, DType.opaque)
 _MISFITS = (NoFit, GraphError, LookupError, ValueError, ArithmeticError, TypeError)  # a file may hold anything
 # These kernels work on the stored integers, whatever the file says of the result's scale.
@@ -45,7 +46,8 @@ def lift(model: Model | Graph) -> Module:
     called = {index for graph in model.subgraphs for op in graph.operations.values() for _, index in _calls(op)}
     entries = sorted({0, *range(len(model.subgraphs))} - called | {0, *(int(s.subgraph) for s in model.signatures)})
     lifter = _Lifter(model)
-    module = Module([lifter.graph(index) for index in entries], metadata=dict(model.metadata))
+    metadata = {name: content for name, content in model.metadata if name not in _ORIGIN_TABLES}
+    module = Module([lifter.graph(index) for index in entries], metadata=metadata)
     module.extras = {key: value for key, value in model.extras.items() if key in _PORTABLE_EXTRAS}
     for signature in model.signatures:
         source = model.subgraphs[signature.subgraph]

@@ -48,6 +48,8 @@ def test_four_bit_weights(check, zeros):
     [("", 1, 3, [3, 1]), (", do_rotary=1", 1, 3, [3, 2]), (", do_rotary=1, local_window_size=2", 4, 0, [3, 3])],
 )
 def test_grouped_query_attention(check, attributes, length, held, last):
+    if "window" in attributes:
+        pytest.importorskip("onnxruntime", minversion="1.32", reason="1.23 gives other values for a local window")
     past, tables = "pk, pv" if held else ", ", ", cos, sin" * ("rotary" in attributes)
     operands = f"q, k, v, {past}, last, total{tables}"
     call = f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{attributes}>({operands})"
