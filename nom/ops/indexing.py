@@ -84,7 +84,8 @@ class GatherND(Indexing):
 
     def evaluate(self, x: Array, indices: Array) -> Any:
         batch = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
-        return x[(*batch, *np.moveaxis(indices, -1, 0))]
+        coordinates = (*batch, *np.moveaxis(indices, -1, 0))
+        return x[coordinates]
 
 
 @operator

@@ -42,7 +42,7 @@ def _reduced(type: TensorType, axes: tuple[int, ...], keepdims: bool) -> TensorT
     return type.with_shape([size for axis, size in sizes if axis not in axes])
 
 
-def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
+def _mean(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
     total, count = x.sum(axis, keepdims=keepdims), math.prod(x.shape[each] for each in axis)
     return (total - np.fmod(total, count)) // count if x.dtype.kind in "iu" else total / count
 

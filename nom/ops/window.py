@@ -83,7 +83,8 @@ class Windowed(ImageOperator):
         """For each place in the kernel, what it sees at every position."""
         pads = (self.same_pads(x.shape[1:3]) or NO_PADS) if self.pads == "same" else self.pads
         padded = np.pad(x, ((0, 0), *pads, (0, 0)), constant_values=fill)
-        views = np.lib.stride_tricks.sliding_window_view(padded, self.reach, (1, 2))
+        axes: Any = (1, 2)  # older NumPy types this as one axis
+        views = np.lib.stride_tricks.sliding_window_view(padded, self.reach, axes)
         views = views[:, :: self.strides[0], :: self.strides[1]]
         for row, column in itertools.product(*map(range, self.window)):
             yield row, column, views[..., row * self.dilations[0], column * self.dilations[1]]

@@ -99,8 +99,8 @@ def scatter_at_constant_places(op: ops.ScatterND) -> Replacement:
     require(isinstance(op.indices, Const) and op.reduction is None and op.indices.type.size, "it is not an assignment")
     assert isinstance(op.indices, Const)
     depth = op.indices.dim(-1)
-    sizes, indices = [op.x.dim(axis) for axis in range(depth)], op.indices.value.reshape(-1, depth)
-    indices = np.where(indices < 0, indices + sizes, indices)
+    sizes, given = [op.x.dim(axis) for axis in range(depth)], op.indices.value.reshape(-1, depth)
+    indices = np.where(given < 0, given + sizes, given)
     require(((indices >= 0) & (indices < sizes)).all(), "an index is out of range")
     if box := _written_box(indices, sizes):
         return _spliced(op.x, ops.reshape_to(op.updates, [*map(len, box), *ops.sizes_of(op.x)[depth:]]), box)

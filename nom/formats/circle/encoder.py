@@ -94,7 +94,8 @@ class Encoder:
         vtable = self._align(2)
         self.data += struct.pack(f"<{len(places) + 2}H", 2 * len(places) + 4, size, *places)
         layout = struct.Struct("<i" + "".join(code for code, _ in parts))
-        plan = self._plans[(name, *field_names)] = layout, vtable, [(field, places[field.slot]) for _, field in parts]
+        key = (name, *field_names)
+        plan = self._plans[key] = layout, vtable, [(field, places[field.slot]) for _, field in parts]
         return plan
 
     def _object(self, field: Field, value: Any) -> int:

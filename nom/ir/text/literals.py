@@ -271,7 +271,7 @@ class LiteralReader(Scanner):
             dtype = type.dtype.numpy
             if is_raw:
                 given = self._blobs.setdefault(given, given)
-                array = np.frombuffer(given, dtype.newbyteorder("<") if dtype.kind in "iufc" else dtype)
+                array: Any = np.frombuffer(given, dtype.newbyteorder("<") if dtype.kind in "iufc" else dtype)
                 array = array.reshape(()) if array.size == 1 else array
             else:
                 array = _converted(np.array(given, object), type.dtype)
