@@ -73,16 +73,29 @@ def verify_file(
 ) -> Verification:
     """Run the file that the run's result was saved to, or evaluate it if its format has no runtime."""
     source, result = run.source.main, run.result.main
-    moved_inputs, moved_outputs = run.result.extras.get("moved_to_nhwc", ((), ()))
+    changes = {key: value for key, value in run.result.extras.items() if key not in run.source.extras}
+    moved_inputs, moved_outputs = changes.get("moved_to_nhwc", ((), ()))
     fed = _to_nhwc(inputs, moved_inputs)
     runtime = RUNTIMES.get(suffix_of(path))
     try:
-        actual = run_file(path, fed).outputs if runtime else run_graph(_read_back(path, result), fed)
+        graph = result if runtime else _read_back(path, result)
+        parts = [run_file(path, each).outputs if runtime else run_graph(graph, each) for each in _batches(result, fed)]
     except ExecutionError as error:
         return Verification(runtime or EVALUATOR, reference[0], (Comparison(path.name, np.inf, False, str(error)),))
+    actual = parts[0] if len(parts) == 1 else [np.concatenate(list(map(np.atleast_1d, each))) for each in zip(*parts)]
+    if changes.get("dropped_log_softmax"):
+        actual[0] = actual[0] - np.logaddexp.reduce(actual[0], axis=-1, keepdims=True)
     tolerance = LOOSE_TOLERANCE if loose or any(tensor.quantization for tensor in source.tensors) else TOLERANCE
     pairs = zip(source.output_names, actual, _to_nhwc(reference[1], moved_outputs), strict=True)
     return Verification(runtime or EVALUATOR, reference[0], tuple(compare(*each, tolerance) for each in pairs))
+
+
+def _batches(result: Graph, inputs: list[Array]) -> list[list[Array]]:
+    """A file for training takes one sample at a time, whatever the batch size of its source."""
+    counts = {array.shape[0] if array.ndim else 0 for array in inputs}
+    if len(counts) == 1 and min(counts) > 1 and all((each.type.shape or ())[:1] == (1,) for each in result.inputs):
+        return [[array[row : row + 1] for array in inputs] for row in range(min(counts))]
+    return [inputs]
 
 
 def _read_back(path: Path, saved: Graph) -> Graph:

@@ -1,6 +1,7 @@
 """The onert engine and the onert-train target, on the real runtime."""
 
 import itertools
+import pickle
 import runpy
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import nom
 from nom import NNLayout, ops
 from nom.cli import app
 from nom.formats import circle
-from nom.onert.train import METADATA_NAME, TrainableExecutor, TrainableGraph, TrainingInfo
+from nom.onert.train import METADATA_NAME, TrainableExecutor, TrainableGraph, TrainingInfo, is_trained
 from nom.runtimes import call_isolated, is_installed
 from nom.training import engines
 from support.onnx_models import noise
@@ -206,6 +207,48 @@ def test_settings_on_the_command_line(tmp_path):
     assert nom.load(paths[1]).metadata[METADATA_NAME] == expected
     with pytest.raises(nom.ModelError, match="no setting 'momentum'"):
         nom.optimize(source, "onert-train", settings={"momentum": 0.9})
+
+
+def optimized_with_verify(folder):
+    paths = [str(folder / name) for name in ("model.onnx", "out.circle")]
+    return CliRunner().invoke(app, ["optimize", paths[0], "-o", paths[1], "--target", "onert-train", "--verify"])
+
+
+@needs_onert
+@pytest.mark.parametrize(
+    ("name", "batch", "last"), [("cnn", 3, "Softmax"), ("mlp", "N", "LogSoftmax"), ("mlp", 2, "LogSoftmax")]
+)
+def test_verify_allows_for_the_interface_of_a_file_for_training(tmp_path, name, batch, last):
+    model(tmp_path, name, batch, last)
+    result = optimized_with_verify(tmp_path)
+    assert result.exit_code == 0, result.output
+    assert "verified on onert" in result.output
+
+
+@needs_onert
+def test_verify_catches_a_model_whose_samples_mix(tmp_path):
+    text = "(float[2, 4] x) => (y) { a = MatMul(x, w) y = Softmax <axis = 0> (a) }"
+    loaded(tmp_path, text, **random_weights(w=(4, 3)))
+    assert optimized_with_verify(tmp_path).exit_code != 0
+    assert not (tmp_path / "out.circle").exists()
+
+
+def test_a_log_softmax_across_the_samples_is_not_taken_for_the_loss(tmp_path):
+    text = "(float[N, 4] x) => (y) { a = MatMul(x, w) y = LogSoftmax <axis = 0> (a) }"
+    with pytest.raises(nom.UnsupportedError):
+        nom.optimize(loaded(tmp_path, text, **random_weights(w=(4, 3))), "onert-train")
+
+
+@pytest.mark.parametrize("stored", [lambda g: nom.parse(str(g)), lambda g: pickle.loads(pickle.dumps(g))])
+def test_weights_stay_marked_in_a_stored_graph_and_can_be_frozen_there(tmp_path, stored):
+    def trained(graph):
+        return {each.name for each in graph.constants if is_trained(each)}
+
+    marked = nom.optimize(model(tmp_path, "mlp"), "onert-train").result.main
+    again = stored(marked)
+    assert trained(again) == trained(marked) >= {"w1", "w3"}
+    frozen = nom.optimize(nom.Module([again]), "onert-train", settings={"freeze": ["w1", "b1"]}).result.main
+    assert trained(frozen) == trained(marked) - {"w1", "b1"}
 
 
 @pytest.mark.parametrize("engine", ["numpy", pytest.param("onert", marks=needs_onert)])

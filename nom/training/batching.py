@@ -15,7 +15,7 @@ from nom.ir.pinning import pin_shapes
 from nom.ir.types import Array
 from nom.ir.value import Const, Tensor
 from nom.onert import lower
-from nom.onert.train import TRAINED, TrainableExecutor, TrainableGraph, TrainingInfo
+from nom.onert.train import TrainableExecutor, TrainableGraph, TrainingInfo, is_trained
 from nom.rewrite.passes import GraphPass, Pipeline
 from nom.rewrite.registry import find_pass
 
@@ -27,7 +27,7 @@ def stage(name: str, **options: object) -> GraphPass:
 
 
 def weights_of(graph: Graph) -> dict[str, Const]:
-    return {constant.name: constant for constant in graph.constants if constant.annotation is TRAINED}
+    return {constant.name: constant for constant in graph.constants if is_trained(constant)}
 
 
 def host_executor(graph: Graph, info: TrainingInfo | None = None) -> TrainableExecutor:

@@ -5,7 +5,7 @@ from nom.onert.train.executor import TrainableExecutor
 from nom.onert.train.functions import GradientApplier, ITrainableFunction, TrainableFnSequence
 from nom.onert.train.generator import BuiltinKernelGenerator, KernelGeneratorBase
 from nom.onert.train.graph import TrainableGraph
-from nom.onert.train.info import METADATA_NAME, TRAINED, TrainingInfo
+from nom.onert.train.info import METADATA_NAME, TRAINED, TrainingInfo, is_trained
 from nom.onert.train.operations import Loss, Permute, TrainableOperationVisitor
 from nom.onert.train.tensors import TensorRegistry, TrainableTensor
 
@@ -26,4 +26,5 @@ __all__ = [
     "TrainableOperationVisitor",
     "TrainableTensor",
     "TrainingInfo",
+    "is_trained",
 ]

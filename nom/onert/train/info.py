@@ -9,7 +9,7 @@ from typing import Any, Literal
 import attrs
 
 from nom.errors import ModelError
-from nom.ir.value import Annotation
+from nom.ir.value import Annotation, Const, Tensor
 
 METADATA_NAME = "CIRCLE_TRAINING"
 TRAINED = Annotation({"trained": True})  # marks the constants of a nom graph that training changes
@@ -18,6 +18,11 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7  # onert's Adam has no others
 _OPTIMIZERS = {"sgd": 0, "adam": 1}
 _LOSSES = {"cce": 1, "mse": 2}
 _REDUCTIONS = {"mean": 0, "sum": 1}
+
+
+def is_trained(tensor: Tensor | None) -> bool:
+    """Whether it is a constant marked TRAINED. Printing or pickling a graph makes a copy of the mark."""
+    return isinstance(tensor, Const) and tensor.annotation is not None and tensor.annotation.data.get("trained") is True
 
 
 def _one_of(choices: dict[str, int]) -> Callable[[Any, Any, Any], None]:

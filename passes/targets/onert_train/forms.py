@@ -20,12 +20,13 @@ from nom import (
     require,
     rule,
 )
+from nom.onert.train import is_trained
 
 from ... import canonical, movement
 from ...layers import channel_axis, per_channel
 from ...legalize import general, images, indexing
 from .rules import fold_around_weights, keep_weights, own, with_affine
-from .weights import Layer, derived, is_weight
+from .weights import Layer, derived
 
 _FOLDED = "onert cannot train past a constant operand, so such constants were folded into the layers beside them"
 
@@ -34,7 +35,7 @@ _FOLDED = "onert cannot train past a constant operand, so such constants were fo
 
 def _new_bias(layer: Layer, channels: int) -> Const:
     name = f"{layer.weight.name}_bias"
-    if is_weight(layer.weight):
+    if is_trained(layer.weight):
         notice("onert demands a bias of some layers that had none; it starts at zero and is trained")
     return derived(layer.weight, np.zeros(channels), name)
 
@@ -43,7 +44,7 @@ def _new_bias(layer: Layer, channels: int) -> Const:
 def absorb_constant(op: ops.BinaryArithmetic, layer: Layer, c: Const) -> Replacement:
     """Fold a scale or shift of the channels into the layer before it."""
     require(layer.activation is None, "an activation lies between")
-    require(is_weight(layer.weight) or not is_weight(c), "the layer is frozen")
+    require(is_trained(layer.weight) or not is_trained(c), "the layer is frozen")
     own(c)
     vector = per_channel(c, layer.result, channel_axis(layer))
     if isinstance(op, ops.Mul | ops.Div):
@@ -64,7 +65,7 @@ def absorb_input_constant(layer: ops.Conv | ops.FullyConnected) -> Replacement:
     op = layer.x.producer
     assert isinstance(op, ops.BinaryArithmetic)
     x, c = (op.b, op.a) if isinstance(op.a, Const) and isinstance(op, ops.Add | ops.Mul) else (op.a, op.b)
-    require(isinstance(c, Const) and not is_weight(c) and x.shape == op.shape, "it is no fixed scale or shift")
+    require(isinstance(c, Const) and not is_trained(c) and x.shape == op.shape, "it is no fixed scale or shift")
     require(op.activation is None and layer.layout is not NNLayout.NCHW, "it has an activation, or is not NHWC")
     require(layer.weight.shape[-1] == x.shape[-1], "the layer has groups")
     assert isinstance(c, Const)
@@ -86,7 +87,7 @@ def absorb_input_constant(layer: ops.Conv | ops.FullyConnected) -> Replacement:
 @rule(lambda flat, op, x, c, shape: flat.bind(ops.Reshape(op.bind((x * c) | (x / c) | (x + c) | (x - c)), shape)))
 def flatten_before_constant(flat: ops.Reshape, op: ops.BinaryArithmetic, x: Tensor, c: Const) -> Replacement:
     """Flatten first, which brings a fixed constant next to the FullyConnected that can take it in."""
-    require(not is_weight(c) and x.shape == op.shape and c.rank <= x.rank, "it is no fixed scale or shift")
+    require(not is_trained(c) and x.shape == op.shape and c.rank <= x.rank, "it is no fixed scale or shift")
     require(flat.rank == 2 and x.rank > 2 and flat.shape[0] == x.shape[0], "the Reshape does not flatten each sample")
     sample = (1, *(x.dim(axis) for axis in range(1, x.rank)))
     require(np.broadcast_shapes(c.static_shape, sample) == sample, "the constant varies along the batch")
@@ -96,7 +97,7 @@ def flatten_before_constant(flat: ops.Reshape, op: ops.BinaryArithmetic, x: Tens
 @rule(lambda op, x, scale, shift: op.bind(optional(x * scale + shift)), exact=False, fused=True)
 def affine_as_depthwise(op: ops.BinaryArithmetic, x: Tensor, scale: Const, shift: Const | None) -> Replacement:
     """A scale and shift of the channels that no layer took in is a 1x1 DepthwiseConv."""
-    require(shift is None or is_weight(shift) == is_weight(scale), "only one of them is trained")
+    require(shift is None or is_trained(shift) == is_trained(scale), "only one of them is trained")
     require(op.shape == x.shape and x.rank > 1, "they broadcast x, or it has no batch")
     inner = [each.producer for each in op.inputs if shift and isinstance(each.producer, ops.Mul)]
     require(not any(each.activation for each in inner), "an activation lies between")
@@ -108,7 +109,7 @@ def affine_as_depthwise(op: ops.BinaryArithmetic, x: Tensor, scale: Const, shift
 
 
 def _adds_weight(op: NeuralNetOperator) -> bool:
-    return isinstance(op, ops.Add) and any(map(is_weight, op.inputs))
+    return isinstance(op, ops.Add) and any(map(is_trained, op.inputs))
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -150,7 +151,7 @@ def softmax_on_matrix(op: ops.Softmax) -> Replacement:
 def _follows_weight(tensors: Iterable[Tensor]) -> bool:
     pending, seen = list(tensors), set()
     while pending:
-        if is_weight(tensor := pending.pop()):
+        if is_trained(tensor := pending.pop()):
             return True
         if tensor.producer and tensor.producer not in seen:
             seen.add(tensor.producer)
@@ -159,7 +160,7 @@ def _follows_weight(tensors: Iterable[Tensor]) -> bool:
 
 
 def _reads_weight(op: NeuralNetOperator) -> bool:
-    return any(map(is_weight, op.inputs))
+    return any(map(is_trained, op.inputs))
 
 
 onert_layers = Rewrite(
@@ -192,7 +193,7 @@ onert_tail_layers = Rewrite(
 def constant_as_frozen_layer(op: ops.BinaryArithmetic) -> Replacement:
     """A fixed scale or shift of the channels, which would crash onert's trainer, is a 1x1 DepthwiseConv."""
     x, c = (op.b, op.a) if isinstance(op.a, Const) and not isinstance(op, ops.Div) else (op.a, op.b)
-    require(isinstance(c, Const) and not is_weight(c) and x.shape == op.shape and x.rank > 1, "it is no such constant")
+    require(isinstance(c, Const) and not is_trained(c) and x.shape == op.shape and x.rank > 1, "it is no such constant")
     assert isinstance(c, Const)
     vector = per_channel(c, x, x.rank - 1)
     scale, shift = np.ones_like(vector), np.zeros_like(vector)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nom import Const, Graph, Module, NeuralNetOperator, NNLayout, Tensor, onert, ops
+from nom.onert.train import is_trained
 
 from ...legalize.judging import Cause, Problem, label
-from .weights import Layer, following, is_weight, layers_of, listed
+from .weights import Layer, following, layers_of, listed
 
 Condition = tuple[Callable[[Any], object], str]
 
@@ -22,10 +23,10 @@ _LAYER: list[Condition] = [
         "its weight is tied to another layer's, or is computed",
     ),
     (
-        lambda op: not any(is_weight(each) and each.reader_count > 1 for each in op.inputs),
+        lambda op: not any(is_trained(each) and each.reader_count > 1 for each in op.inputs),
         "a weight that two operators read gets a wrong update",
     ),
-    (lambda op: len(set(map(is_weight, op.inputs[1:]))) == 1, "weight and bias can only be frozen together"),
+    (lambda op: len(set(map(is_trained, op.inputs[1:]))) == 1, "weight and bias can only be frozen together"),
 ]
 _CONVOLUTION: list[Condition] = [
     *_LAYER,
@@ -113,7 +114,7 @@ def _largest_tail(graph: Graph, blocked: set[NeuralNetOperator]) -> str:
 
 def remarks(module: Module) -> list[str]:
     graph = module.main
-    weights = [constant for constant in graph.constants if is_weight(constant)]
+    weights = [constant for constant in graph.constants if is_trained(constant)]
     return [
         f"The largest tail that can train is the whole network: {len(graph.operators)} operators, with "
         f"{sum(weight.type.size or 0 for weight in weights):,} parameters in {len(layers_of(graph))} layers."

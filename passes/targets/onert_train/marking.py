@@ -9,9 +9,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from nom import Array, Const, Graph, NeuralNetOperator, Tensor, UnsupportedError, notice, ops
-from nom.onert.train import TRAINED
+from nom.onert.train import TRAINED, is_trained
 
-from .weights import Layer, constants_behind, following, is_weight, layers_of, listed, name_apart, select
+from .weights import Layer, constants_behind, following, layers_of, listed, name_apart, select
 
 _MASK_LEVEL = 1e3  # no learnt number is this large, and every additive mask is
 _MOST_COLOURS = 4
@@ -20,7 +20,7 @@ _LITERAL = re.compile(r"(^|/)Constant(OfShape)?(_\d+)?_output_0$")  # PyTorch's 
 
 def mark_weights(graph: Graph, also: Sequence[str]) -> None:
     _refuse_what_cannot_train(graph)
-    for constant in filter(is_weight, graph.constants):
+    for constant in filter(is_trained, graph.constants):
         constant.annotation = None
     _tie_matrices(graph)
     _undo_batch_copies(graph)
@@ -51,7 +51,7 @@ def mark_weights(graph: Graph, also: Sequence[str]) -> None:
         notice(f"shared by several layers, and trained as one: {listed(tied)}")
     if loose:
         notice(f"trained, although in no layer: {listed(each.name for each in loose)}; --freeze NAME keeps one fixed")
-    if names := [constant.name for constant in fixed if not is_weight(constant)]:
+    if names := [constant.name for constant in fixed if not is_trained(constant)]:
         notice(f"taken as fixed, not as weights: {listed(names)}; --also-train NAME trains one")
 
 

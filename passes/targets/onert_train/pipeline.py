@@ -25,7 +25,7 @@ from nom import (
     rule,
     target,
 )
-from nom.onert.train import METADATA_NAME, TrainingInfo
+from nom.onert.train import METADATA_NAME, TrainingInfo, is_trained
 
 from ...cleanup import dce
 from ...fold import fold_if
@@ -35,7 +35,7 @@ from .forms import onert_forms, onert_layers, onert_tail_layers
 from .legality import judge, obstacles, remarks
 from .marking import mark_weights
 from .rules import settle_layers
-from .weights import Layer, derived, freeze_all_but_last, freeze_by_name, is_weight, name_apart
+from .weights import Layer, derived, freeze_all_but_last, freeze_by_name, name_apart
 
 _CHOICES = ("freeze", "train_last", "also_train")
 
@@ -69,7 +69,7 @@ def keep_last_layers(graph: Graph, count: int | None = None) -> int:
         if not isinstance(count, int) or count < 1:
             raise ModelError(f"the number of last layers to train must be at least 1, not {count!r}")
         freeze_all_but_last(graph, count)
-    if not any(map(is_weight, graph.constants)):
+    if not any(map(is_trained, graph.constants)):
         raise ModelError("there is nothing to train: the model has no weights, or all are frozen")
     return 1
 
@@ -77,7 +77,7 @@ def keep_last_layers(graph: Graph, count: int | None = None) -> int:
 @graph_pass(scope="entries")
 def separate_weights(graph: Graph) -> int:
     """Give each weight its own name and memory. Weights that share a buffer overwrite each other in onert."""
-    for weight in filter(is_weight, graph.constants):
+    for weight in filter(is_trained, graph.constants):
         graph.replace_all_uses(weight, derived(weight, weight.value.copy()))
     name_apart(graph)
     return 1
@@ -93,13 +93,15 @@ def describe_training(module: Module, settings: Mapping[str, Any] | None = None)
     graph = module.main
     chosen: dict[str, Any] = {"loss": _default_loss(graph), **(settings or {})}
     info = TrainingInfo(**chosen)
-    if info.loss == "cce" and isinstance(last := graph.outputs[0].producer, ops.LogSoftmax):
+    last = graph.outputs[0].producer
+    if info.loss == "cce" and isinstance(last, ops.LogSoftmax) and last.axis == -1:
         notice("onert cannot train LogSoftmax, so the output is now the logits before it; the loss is the same")
+        module.extras["dropped_log_softmax"] = True
         graph.set_output(0, last.x)
         graph.prune()
     operators = graph.operators
-    first = next((at for at, op in enumerate(operators) if any(map(is_weight, op.inputs))), 0)
-    frozen = {at for at, op in enumerate(operators) if isinstance(op, Layer) and not is_weight(op.weight)}
+    first = next((at for at, op in enumerate(operators) if any(map(is_trained, op.inputs))), 0)
+    frozen = {at for at, op in enumerate(operators) if isinstance(op, Layer) and not is_trained(op.weight)}
     if max(frozen, default=-1) > first:
         notice("a frozen layer follows a trained one, which onert's C API can train but its Python session cannot")
     trainable = [at for at in range(first if frozen else 0, len(operators)) if at not in frozen]

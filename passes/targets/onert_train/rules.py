@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nom import Array, Const, NeuralNetOperator, Pipeline, Replacement, Rewrite, Tensor, notice, ops, require, rule
+from nom.onert.train import is_trained
 
 from ... import canonical, movement
 from ...cleanup import cse, dce
@@ -12,10 +13,10 @@ from ...fold import fix_broadcast, fix_reshape, fix_slice, fold_constants, fold_
 from ...layers import channel_axis, fuse_activation, fuse_pad, per_channel
 from ...layouts import assign_layouts, to_nhwc
 from ...legalize.general import axis_to_last
-from .weights import Layer, derived, is_weight
+from .weights import Layer, derived
 
 fold_around_weights = Rewrite(
-    fold_constants.where(lambda op: not any(map(is_weight, op.inputs))),
+    fold_constants.where(lambda op: not any(map(is_trained, op.inputs))),
     fold_shapes,
     fix_reshape,
     fix_broadcast,
@@ -30,7 +31,7 @@ def own(tensor: Tensor | None) -> Array:
     """The value of a constant that only one operator reads."""
     require(isinstance(tensor, Const) and tensor.dtype == "f32", "a weight is not an f32 constant")
     assert isinstance(tensor, Const)
-    require(tensor.reader_count == 1 or not is_weight(tensor), "a weight is tied")
+    require(tensor.reader_count == 1 or not is_trained(tensor), "a weight is tied")
     return tensor.value
 
 
@@ -69,7 +70,7 @@ def shift_as_bias(layer: Layer, c: Const) -> Replacement:
 
 
 def _as_affine(norm: ops.BatchNorm) -> tuple[Array, Array]:
-    require(not is_weight(norm.mean) and not is_weight(norm.variance), "its statistics are trained")
+    require(not is_trained(norm.mean) and not is_trained(norm.variance), "its statistics are trained")
     require((own(norm.variance) + norm.epsilon > 0).all(), "a variance is not positive")
     scale = own(norm.scale) / np.sqrt(own(norm.variance) + norm.epsilon)
     notice(
@@ -82,7 +83,9 @@ def _as_affine(norm: ops.BatchNorm) -> tuple[Array, Array]:
 def absorb_batch_norm(norm: ops.BatchNorm, layer: Layer) -> Replacement:
     """Fold a BatchNorm into the layer before it, if both are trained or both are frozen."""
     require(norm.channel_axis == channel_axis(layer), "their channels lie on different axes")
-    require(len({is_weight(each) for each in (*layer.inputs[1:], norm.scale, norm.bias)}) == 1, "only a part is frozen")
+    require(
+        len({is_trained(each) for each in (*layer.inputs[1:], norm.scale, norm.bias)}) == 1, "only a part is frozen"
+    )
     return with_affine(layer, *_as_affine(norm), norm.bias)
 
 
@@ -147,7 +150,7 @@ def reduce_in_place(op: ops.Reduce) -> Replacement:
 
 
 def _reads_no_weight(op: NeuralNetOperator) -> bool:
-    return not any(map(is_weight, op.inputs))
+    return not any(map(is_trained, op.inputs))
 
 
 keep_weights = Rewrite(

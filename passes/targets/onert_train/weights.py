@@ -13,14 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from nom import Array, Const, Graph, ModelError, NeuralNetOperator, Tensor, Trait, ops
-from nom.onert.train import TRAINED
+from nom.onert.train import is_trained
 
 Layer = ops.Convolution | ops.FullyConnected
 _NAMES_SHOWN = 4
-
-
-def is_weight(tensor: Tensor | None) -> bool:
-    return isinstance(tensor, Const) and tensor.annotation is TRAINED
 
 
 def derived(source: Tensor, value: Array, name: str | None = None) -> Const:
@@ -62,7 +58,7 @@ def layers_of(graph: Graph) -> dict[NeuralNetOperator, list[Const]]:
     """The operators where weights meet the data, in order, each with its weights."""
     data = following(graph, graph.inputs)
     found = {
-        op: [each for fixed in op.inputs if fixed not in data for each in constants_behind(fixed) if is_weight(each)]
+        op: [each for fixed in op.inputs if fixed not in data for each in constants_behind(fixed) if is_trained(each)]
         for op in graph.operators
         if data.intersection(op.results)
     }
@@ -115,9 +111,9 @@ def name_apart(graph: Graph) -> None:
     """Weights are found by name afterwards, and so are the places where a graph is cut."""
     taken = {*graph.output_names, *(tensor.name for tensor in graph.inputs)}
     counts: dict[str, int] = defaultdict(int)
-    for tensor in sorted(graph.tensors, key=lambda tensor: not is_weight(tensor)):
+    for tensor in sorted(graph.tensors, key=lambda tensor: not is_trained(tensor)):
         if tensor not in graph.inputs and not tensor.is_output:
-            stem = tensor.name or ("weight" if is_weight(tensor) else "t")
+            stem = tensor.name or ("weight" if is_trained(tensor) else "t")
             while not tensor.name or tensor.name in taken:
                 counts[stem] += 1
                 tensor.name = f"{stem}_{counts[stem]}"
