@@ -65,6 +65,8 @@ def bool_as_integer(op: NeuralNetOperator) -> Replacement:
 def small_integer_as_i32(op: NeuralNetOperator) -> Replacement:
     """Compute with narrow integers as i32."""
     require(not (op.regions or isinstance(op, ops.Cast | ops.GenericOperator | ops.BitShift)), "the width matters")
+    if isinstance(op, ops.Reshape | ops.DynamicReshape):  # a Cast of so many axes is mended by this very Reshape
+        require(max(len(each.type.shape or ()) for each in (op.x, op.result)) <= _CASTS_UP_TO, "it has too many axes")
     return computed_in(op, op.inputs[0].dtype, DType.f32 if isinstance(op, ops.MaxPool) else DType.i32)
 
 

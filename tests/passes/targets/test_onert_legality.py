@@ -143,6 +143,32 @@ def test_an_input_that_onert_cannot_take_is_refused_even_if_unused(type):
         nom.optimize(graph)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+@pytest.mark.parametrize("size", [2, "n"])
+def test_narrow_integers_of_seven_axes_are_refused_at_the_interface(dtype, size):
+    graph = nom.Graph()
+    graph.output(ops.Abs(graph.input("x", f"{dtype}[{size},2,2,2,2,2,3]")))
+    with pytest.raises(nom.UnsupportedError, match="'x'"):
+        nom.optimize(graph)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_narrow_integers_of_seven_axes_are_right_inside_a_model(tmp_path, dtype):
+    graph, x = nom.Graph(), np.arange(192, dtype=np.float32) % 50
+    narrow = ops.Reshape(ops.Cast(graph.input("x", "f32[192]"), dtype), (2, 2, 2, 2, 2, 2, 3))
+    moved = ops.Transpose(narrow + narrow, (1, 0, 3, 2, 5, 4, 6))
+    graph.output(ops.Cast(ops.Reshape(moved, (192,)), "f32"))
+    assert fault(tmp_path, nom.optimize(graph).result, [[x]], [list(nom.evaluate(graph, {"x": x}).values())]) is None
+
+
+def test_quantised_data_of_seven_axes_is_refused_inside_a_model():
+    graph, type = nom.Graph(), nom.TensorType("i8", quantization=nom.Quantization(0.1))
+    stored = ops.Quantize(ops.Reshape(graph.input("x", "f32[192]"), (2, 2, 2, 2, 2, 2, 3)), type=type)
+    graph.output(ops.Reshape(ops.Dequantize(stored), (192,)))
+    with pytest.raises(nom.UnsupportedError, match="Quantize"):
+        nom.optimize(graph)
+
+
 def test_a_refusal_that_open_sizes_may_cause_gives_the_flag():
     graph = nom.Graph()
     graph.output(ops.TopK(graph.input("scores", "f32[1,n]"), 2).results[0])
