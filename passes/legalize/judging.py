@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import attrs
 
-from nom import Module, NeuralNetOperator, Pass, Rule, UnsupportedError, graph_pass, ops
+from nom import Graph, Module, NeuralNetOperator, Pass, Rule, UnsupportedError, graph_pass, ops
 
 
 class Cause(enum.Enum):
@@ -53,13 +54,16 @@ def _pinning_hint(module: Module) -> list[str]:
     return [f"Fixed sizes may help; put your own in: --shape {' --shape '.join(flags)}"] if flags else []
 
 
-def refusal(runtime: str, judge: Judge) -> Pass:
+def refusal(runtime: str, judge: Judge, port_problems: Callable[[Graph], Iterable[str]] = lambda _: ()) -> Pass:
+    """The first problem with an input or output is named too, as it is often the cause."""
+
     def check_legal(module: Module) -> int:
         """Refuse, naming them all, the operators that the runtime would reject or get wrong."""
         operators = [op for graph in module.walk() for op in graph.operators]
         problems = Counter((label(op), problem.text) for op in operators if (problem := judge(op)))
         if problems:
             lines = [f"  {name} ({count}): {text}" for (name, text), count in problems.most_common()]
+            lines += itertools.islice(port_problems(module.main), 1)
             if any(judge(op) for op in operators if _depends_on_open_sizes(op)):
                 lines += _pinning_hint(module)
             raise UnsupportedError("\n".join([f"{runtime} cannot run these operators:", *lines]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 
 from nom import Const, DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
 
@@ -12,31 +13,21 @@ from .legality import MAX_RANK, is_cast_byte, is_sized_at_run_time
 _PORT_DTYPES = (DType.f32, DType.i32, DType.i64, DType.bool, DType.u8, DType.i8)
 
 
-def _ports(graph: Graph) -> list[tuple[str, Tensor]]:
-    return [*((x.name, x) for x in graph.inputs), *zip(graph.output_names, graph.outputs)]
-
-
-@graph_pass(keeps_values=False, scope="entries")
-def check_port_ranks(graph: Graph) -> int:
-    """Refuse inputs and outputs of too many axes, before the operators on them take the blame."""
-    for name, x in _ports(graph):
-        if x.type.shape is not None and x.rank > MAX_RANK:
-            raise UnsupportedError(
-                f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
-            )
-    return 0
+def port_problems(graph: Graph) -> Iterator[str]:
+    for name, x in (*((x.name, x) for x in graph.inputs), *zip(graph.output_names, graph.outputs)):
+        if x.dtype not in _PORT_DTYPES and not x.quantization:
+            yield f"{name!r} is {x.dtype}; onert's inputs and outputs are {', '.join(_PORT_DTYPES)}"
+        elif x.type.shape is not None and x.rank > MAX_RANK:
+            yield f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
+        elif x.type.shape is None and x in graph.inputs:
+            yield f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
 
 
 @graph_pass(keeps_values=False, scope="entries")
 def check_ports(graph: Graph) -> int:
     """Refuse inputs and outputs that onert crashes on even if no operator touches them."""
-    for name, x in _ports(graph):
-        if x.dtype not in _PORT_DTYPES and not x.quantization:
-            raise UnsupportedError(f"{name!r} is {x.dtype}; onert's inputs and outputs are {', '.join(_PORT_DTYPES)}")
-        if x.type.shape is None and x in graph.inputs:
-            raise UnsupportedError(
-                f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
-            )
+    if problem := next(port_problems(graph), None):
+        raise UnsupportedError(problem)
     return 0
 
 
