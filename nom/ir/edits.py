@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from nom.errors import GraphError
-from nom.ir.graph import Graph, merged_type
+from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, as_tensor
+from nom.ir.retyping import merged_type
 from nom.ir.value import Tensor, TensorLike
 
 Op = TypeVar("Op", bound=NeuralNetOperator)

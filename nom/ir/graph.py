@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import networkx
 
 from nom.errors import GraphError
+from nom.ir.collection import without_collection
 from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
 from nom.ir.order import has_effects, is_ordered, operands_first
+from nom.ir.retyping import merged_type, sharpen
 from nom.ir.shown import Shown
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike, Value, Variable
@@ -22,18 +22,6 @@ if TYPE_CHECKING:
     from nom.view.picture import Picture
 
 Op = TypeVar("Op", bound=NeuralNetOperator)
-
-
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """For making many objects that all stay alive. Python's collector would scan them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Graph(Shown):
@@ -464,7 +452,7 @@ class Graph(Shown):
         for tensor in (*olds, *adopted_values):
             self._drop_if_unread(tensor)
         moved = [op for ops in readers for op in ops]
-        return adopted, moved + _sharpen(sharpened)
+        return adopted, moved + sharpen(sharpened)
 
     def _check_acyclic(
         self, readers: Sequence[NeuralNetOperator], news: Sequence[Tensor], stop_at: Sequence[Tensor]
@@ -491,29 +479,3 @@ _NEARBY = 64
 
 class CycleError(GraphError):
     """An edit would make a value depend on itself."""
-
-
-class TypeMismatch(GraphError):
-    """A replacement's type contradicts that of the value it would replace."""
-
-
-def merged_type(old: Tensor, new: Tensor) -> TensorType:
-    if merged := old.type.merge(new.type):
-        return merged
-    raise TypeMismatch(f"a value of type {old.type} cannot be replaced by one of type {new.type}")
-
-
-def _sharpen(ops: list[NeuralNetOperator]) -> list[NeuralNetOperator]:
-    """Carry newly known sizes downstream. Returns the operators that it looked at."""
-    pending, seen = deque(ops), []
-    while pending:
-        seen.append(op := pending.popleft())
-        try:
-            types = op._result_types([result.type for result in op.results])
-        except GraphError:
-            continue  # the verifier reports it; an edit must not stop halfway
-        for result, type in zip(op.results, types):
-            if type.shape != result.type.shape:
-                result.type = type
-                pending.extend(result.consumers)
-    return seen

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nom.ir.graph import Graph, without_collection
+from nom.ir.collection import without_collection
+from nom.ir.graph import Graph
 from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor, as_tensors
 from nom.ir.types import TensorType
 from nom.ir.value import Const, Tensor, TensorLike

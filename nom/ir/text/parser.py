@@ -11,7 +11,8 @@ import numpy as np
 from nom import plugins
 from nom.errors import GraphError
 from nom.ir import control_flow, generic  # noqa: F401  (their kinds must be known by name)
-from nom.ir.graph import Graph, without_collection
+from nom.ir.collection import without_collection
+from nom.ir.graph import Graph
 from nom.ir.kinds import NNKind
 from nom.ir.module import Module, Signature
 from nom.ir.operator import NeuralNetOperator, Origin, as_tensor
