@@ -12,6 +12,7 @@ from nom import Const, DType, NeuralNetOperator, Tensor, ops, require
 
 Size = int | Tensor  # as `ops.sizes_of` gives them
 Value = Tensor | NeuralNetOperator
+CONVERTS_UP_TO = 6  # the most axes that a Cast or a Quantize has a kernel for
 MAX_WORK = 2**26  # elements of a temporary whose size is the product of two others
 
 

@@ -24,10 +24,9 @@ from nom import (
     rule,
 )
 
-from .building import cast
+from .building import CONVERTS_UP_TO, cast
 from .judging import Cause, Judge
 
-_CASTS_UP_TO = 6
 _SMALL_INTEGERS = (DType.i4, DType.u4, DType.i8, DType.u8, DType.i16, DType.u16)
 
 
@@ -66,7 +65,7 @@ def small_integer_as_i32(op: NeuralNetOperator) -> Replacement:
     """Compute with narrow integers as i32."""
     require(not (op.regions or isinstance(op, ops.Cast | ops.GenericOperator | ops.BitShift)), "the width matters")
     if isinstance(op, ops.Reshape | ops.DynamicReshape):  # a Cast of so many axes is mended by this very Reshape
-        require(max(len(each.type.shape or ()) for each in (op.x, op.result)) <= _CASTS_UP_TO, "it has too many axes")
+        require(max(len(each.type.shape or ()) for each in (op.x, op.result)) <= CONVERTS_UP_TO, "it has too many axes")
     return computed_in(op, op.inputs[0].dtype, DType.f32 if isinstance(op, ops.MaxPool) else DType.i32)
 
 
@@ -82,7 +81,7 @@ def delay_narrowing(op: ops.Rearrange | ops.Gather) -> Replacement:
     require(
         wide is not None and wide.dtype in (DType.f32, DType.i32) and op.has(Trait.MOVES_DATA), "it is not narrowed"
     )
-    require(max(op.x.rank, op.results[0].rank) <= _CASTS_UP_TO, "the Cast would have too many axes")
+    require(max(op.x.rank, op.results[0].rank) <= CONVERTS_UP_TO, "the Cast would have too many axes")
     return [ops.Cast(result, op.x.dtype) for result in op.replace(x=wide).results]
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import enum
-import itertools
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import attrs
 
@@ -54,7 +53,7 @@ def _pinning_hint(module: Module) -> list[str]:
     return [f"Fixed sizes may help; put your own in: --shape {' --shape '.join(flags)}"] if flags else []
 
 
-def refusal(runtime: str, judge: Judge, port_problems: Callable[[Graph], Iterable[str]] = lambda _: ()) -> Pass:
+def refusal(runtime: str, judge: Judge, port_problem: Callable[[Graph], str | None] = lambda _: None) -> Pass:
     """The first problem with an input or output is named too, as it is often the cause."""
 
     def check_legal(module: Module) -> int:
@@ -63,7 +62,8 @@ def refusal(runtime: str, judge: Judge, port_problems: Callable[[Graph], Iterabl
         problems = Counter((label(op), problem.text) for op in operators if (problem := judge(op)))
         if problems:
             lines = [f"  {name} ({count}): {text}" for (name, text), count in problems.most_common()]
-            lines += itertools.islice(port_problems(module.main), 1)
+            if cause := port_problem(module.main):
+                lines.append(cause)
             if any(judge(op) for op in operators if _depends_on_open_sizes(op)):
                 lines += _pinning_hint(module)
             raise UnsupportedError("\n".join([f"{runtime} cannot run these operators:", *lines]))

@@ -22,12 +22,12 @@ from nom import (
     rule,
 )
 
+from .building import CONVERTS_UP_TO
 from .judging import Judge
 from .requantize import along_axis, element, in_whole_steps, is_lookup_table, stored_range
 
 Layer = ops.Convolution | ops.FullyConnected
 _NO_PADS = ((0, 0), (0, 0))
-_CONVERTS_UP_TO = 6
 _UNBOUNDED = ops.Div | ops.Exp | ops.Log | ops.Rsqrt | ops.Pow | ops.ReduceProd
 _LARGE_WEIGHT = 2**22
 
@@ -193,7 +193,7 @@ def dequantize_by_arithmetic(op: ops.Dequantize) -> Replacement:
 def quantize_in_steps(op: ops.Quantize) -> Replacement:
     """Quantize by way of the conversions that have kernels: from f32 to u8 and i16, and between u8 and i8."""
     require(op.quantization and not isinstance(op.x, Const), "it is constant, or not quantised")
-    require(len(op.type.shape or ()) <= _CONVERTS_UP_TO, "no conversion has a kernel for so many axes")
+    require(len(op.type.shape or ()) <= CONVERTS_UP_TO, "no conversion has a kernel for so many axes")
     assert op.quantization
     if op.x.quantization:
         return op.replace(x=ops.Dequantize(op.x), annotation=None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
 
 from nom import Const, DType, Graph, Module, NeuralNetOperator, Tensor, Trait, UnsupportedError, graph_pass, ops
 
@@ -13,20 +12,21 @@ from .legality import MAX_RANK, is_cast_byte, is_sized_at_run_time
 _PORT_DTYPES = (DType.f32, DType.i32, DType.i64, DType.bool, DType.u8, DType.i8)
 
 
-def port_problems(graph: Graph) -> Iterator[str]:
+def port_problem(graph: Graph) -> str | None:
     for name, x in (*((x.name, x) for x in graph.inputs), *zip(graph.output_names, graph.outputs)):
         if x.dtype not in _PORT_DTYPES and not x.quantization:
-            yield f"{name!r} is {x.dtype}; onert's inputs and outputs are {', '.join(_PORT_DTYPES)}"
-        elif x.type.shape is not None and x.rank > MAX_RANK:
-            yield f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
-        elif x.type.shape is None and x in graph.inputs:
-            yield f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
+            return f"{name!r} is {x.dtype}; onert's inputs and outputs are {', '.join(_PORT_DTYPES)}"
+        if x.type.shape is not None and x.rank > MAX_RANK:
+            return f"{name!r} has {x.rank} axes, and onert's inputs and outputs have at most {MAX_RANK}"
+        if x.type.shape is None and x in graph.inputs:
+            return f"input {name!r} has no declared shape; give it with --shape {shlex.quote(name)}=SIZES"
+    return None
 
 
 @graph_pass(keeps_values=False, scope="entries")
 def check_ports(graph: Graph) -> int:
     """Refuse inputs and outputs that onert crashes on even if no operator touches them."""
-    if problem := next(port_problems(graph), None):
+    if problem := port_problem(graph):
         raise UnsupportedError(problem)
     return 0
 

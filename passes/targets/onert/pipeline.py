@@ -11,7 +11,7 @@ from ...legalize.judging import refusal
 from ...legalize.pipeline import legalization
 from ...standard import front_end
 from ...tflite.custom import admit_custom
-from .control_flow import check_ports, copy_read_outputs, guard_loops, open_branch_results, port_problems
+from .control_flow import check_ports, copy_read_outputs, guard_loops, open_branch_results, port_problem
 from .empty import broadcast_before_empty
 from .legality import judge
 from .tflite import adapt_tflite, declare_unsigned_inputs, legalize_tflite
@@ -34,6 +34,6 @@ def onert(options: TargetOptions) -> Pipeline:
         Pipeline(
             broadcast_before_empty, open_branch_results, copy_read_outputs, declare_unsigned_inputs, essential=True
         ),
-        refusal("onert", judge, port_problems),
+        refusal("onert", judge, port_problem),
         Pipeline(check_ports, essential=True),
     )
