@@ -77,9 +77,9 @@ def verify_file(
     moved_inputs, moved_outputs = changes.get("moved_to_nhwc", ((), ()))
     fed = _to_nhwc(inputs, moved_inputs)
     runtime = RUNTIMES.get(suffix_of(path))
+    batches = _one_by_one(fed) if changes.get("takes_one_sample") else [fed]
     try:
-        graph = result if runtime else _read_back(path, result)
-        parts = [run_file(path, each).outputs if runtime else run_graph(graph, each) for each in _batches(result, fed)]
+        parts = _run_batches(path, result, batches)
     except ExecutionError as error:
         return Verification(runtime or EVALUATOR, reference[0], (Comparison(path.name, np.inf, False, str(error)),))
     actual = parts[0] if len(parts) == 1 else [np.concatenate(list(map(np.atleast_1d, each))) for each in zip(*parts)]
@@ -90,12 +90,16 @@ def verify_file(
     return Verification(runtime or EVALUATOR, reference[0], tuple(compare(*each, tolerance) for each in pairs))
 
 
-def _batches(result: Graph, inputs: list[Array]) -> list[list[Array]]:
-    """A file for training takes one sample at a time, whatever the batch size of its source."""
-    counts = {array.shape[0] if array.ndim else 0 for array in inputs}
-    if len(counts) == 1 and min(counts) > 1 and all((each.type.shape or ())[:1] == (1,) for each in result.inputs):
-        return [[array[row : row + 1] for array in inputs] for row in range(min(counts))]
-    return [inputs]
+def _one_by_one(inputs: list[Array]) -> list[list[Array]]:
+    count, *others = {len(array) for array in inputs}
+    return [inputs] if others or not count else [[array[row : row + 1] for array in inputs] for row in range(count)]
+
+
+def _run_batches(path: Path, saved: Graph, batches: list[list[Array]]) -> list[list[Array]]:
+    if suffix_of(path) in RUNTIMES:
+        return [run_file(path, batch).outputs for batch in batches]
+    graph = _read_back(path, saved)
+    return [run_graph(graph, batch) for batch in batches]
 
 
 def _read_back(path: Path, saved: Graph) -> Graph:

@@ -209,6 +209,15 @@ def test_settings_on_the_command_line(tmp_path):
         nom.optimize(source, "onert-train", settings={"momentum": 0.9})
 
 
+@needs_onert
+def test_verify_takes_samples_singly_only_for_training(tmp_path):
+    model(tmp_path, "mlp", batch=3)
+    paths = [str(tmp_path / name) for name in ("model.onnx", "out.circle")]
+    result = CliRunner().invoke(app, ["optimize", paths[0], "-o", paths[1], "--passes", "set_batch_size", "--verify"])
+    assert "must be float32[1, 6], not float32[3, 6]" in str(result.exception)
+    assert not (tmp_path / "out.circle").exists()
+
+
 def optimized_with_verify(folder):
     paths = [str(folder / name) for name in ("model.onnx", "out.circle")]
     return CliRunner().invoke(app, ["optimize", paths[0], "-o", paths[1], "--target", "onert-train", "--verify"])
@@ -226,7 +235,7 @@ def test_verify_allows_for_the_interface_of_a_file_for_training(tmp_path, name, 
 
 
 @needs_onert
-def test_verify_catches_a_model_whose_samples_mix(tmp_path):
+def test_a_softmax_across_the_samples_is_refused(tmp_path):
     text = "(float[2, 4] x) => (y) { a = MatMul(x, w) y = Softmax <axis = 0> (a) }"
     loaded(tmp_path, text, **random_weights(w=(4, 3)))
     assert optimized_with_verify(tmp_path).exit_code != 0

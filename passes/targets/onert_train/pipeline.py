@@ -105,6 +105,7 @@ def describe_training(module: Module, settings: Mapping[str, Any] | None = None)
     if max(frozen, default=-1) > first:
         notice("a frozen layer follows a trained one, which onert's C API can train but its Python session cannot")
     trainable = [at for at in range(first if frozen else 0, len(operators)) if at not in frozen]
+    module.extras["takes_one_sample"] = True
     module.metadata[METADATA_NAME] = info.to_metadata(trainable)
     return 1
 
