@@ -62,4 +62,7 @@ class Module(Shown):
 
 
 def as_module(model: Graph | Module) -> Module:
+    if not isinstance(model, Graph | Module):
+        hint = "; a Run holds its model as `.result`" * hasattr(model, "result")
+        raise TypeError(f"a Graph or a Module is needed, not a {type(model).__name__}{hint}")
     return model if isinstance(model, Module) else Module([model])

@@ -184,8 +184,10 @@ def _as_depthwise(op: NeuralNetOperator) -> ops.DepthwiseConv | None:
 
 def _tap_by_tap(op: ops.DepthwiseConv) -> Value:
     image, channels, terms = padded(op), op.weight.dim(3), []
-    if channels != op.x.dim(3):
-        image = ops.Gather(image, np.arange(channels, dtype=np.int32) // (channels // op.x.dim(3)), 3, False).result
+    if channels != op.x.shape[3]:
+        places, given = np.arange(channels, dtype=np.int32), ops.sizes_of(op.x)[3]
+        sources = places // (channels // given) if isinstance(given, int) else ops.Div(places, channels / given)
+        image = ops.Gather(image, sources, 3, False).result
     for place in np.ndindex(op.window):
         steps = zip(place, op.dilations, op.reach, op.strides)
         cuts = [(at * gap, at * gap + 1 - reach or None, stride) for at, gap, reach, stride in steps]

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import nom
 from nom.errors import ModelError
 from nom.formats.files import atomic_write, file_within, map_input
 
@@ -61,3 +62,9 @@ def test_links_and_permissions_outlast_a_write(tmp_path):
 def test_a_model_names_only_files_in_its_directory(name, tmp_path):
     with pytest.raises(ModelError, match="not the name of a file within"):
         file_within(tmp_path, name)
+
+
+def test_a_run_given_for_its_model_is_named(tmp_path):
+    run = nom.optimize(nom.parse("graph(%x: f32[2]) { return Neg(%x) }"))
+    with pytest.raises(TypeError, match=r"not a Run.*\.result"):
+        nom.save(run, tmp_path / "model.circle")

@@ -21,6 +21,7 @@ _VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST"}  # their result may be
 _OVERWRITE = {"ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE"}  # and these may write theirs there
 _MAY_BE_VIEW = ops.Reshape | ops.DynamicReshape | ops.Squeeze | ops.SqueezeAll | ops.Unsqueeze | ops.Reinterpret
 _MAY_OVERWRITE = ops.BinaryArithmetic | ops.Softmax | ops.DynamicUpdateSlice
+_BYTES_NEVER_OVERWRITTEN = 4
 
 
 def _is_view(op: NeuralNetOperator | None) -> bool:
@@ -52,15 +53,25 @@ def copy_shared_views(graph: Graph) -> int:
                 shared.add(op.results[0])
         elif _overwrites(op):
             for slot, x in enumerate(op.inputs[:2]):
-                if x in shared and _has_one_use(x) and x.type.size != 1 and _may_fill(x, op.results[0]):
-                    graph.set_operand(op, slot, copy := ops.Concat([x], 0))
-                    inherit([copy], [op], "copy_shared_views")
+                if x in shared and _has_one_use(x) and _may_fill(x, op.results[0]):
+                    made = _in_new_buffer(x)
+                    graph.set_operand(op, slot, made[-1])
+                    inherit(made, [op], "copy_shared_views")
                     copies += 1
     return copies
 
 
 def _may_fill(x: Tensor, result: Tensor) -> bool:
+    if x.type.size is not None and x.type.size * x.dtype.numpy.itemsize <= _BYTES_NEVER_OVERWRITTEN:
+        return False
     return None in (x.type.size, result.type.size) or x.type.size == result.type.size
+
+
+def _in_new_buffer(x: Tensor) -> list[NeuralNetOperator]:
+    """The operators of a copy, the last giving it. Concat takes no scalar."""
+    if x.type.shape != ():
+        return [ops.Concat([x], 0)]
+    return [row := ops.Reshape(x, (1,)), copy := ops.Concat([row], 0), ops.Reshape(copy, ())]
 
 
 @graph_pass

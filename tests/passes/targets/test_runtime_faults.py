@@ -152,6 +152,14 @@ FAULTS = {
         """graph(%x: f32[2,4], %y: f32[8]) { %h = Add(Tanh(%x), %x)
         return Add(Reshape(Mul(Reshape(%h, [8]), %y), [2, 4]), %h) }""",
     ),
+    **{
+        f"a view of one i64[{shape}] that is overwritten": (
+            "litert",
+            f"""graph(%x: i64[1], %y: i64[{shape}]) {{ %h = Add(Neg(%x), 5)
+            return Add(Reshape(Mul(Reshape(%h, [{shape}]), Add(%y, 2)), [1]), %h) }}""",
+        )
+        for shape in ("1,1", "")
+    },
     "a square of a transpose": (
         "xnnpack",
         "graph(%x: f32[3,3,3]) { %t = Transpose(%x, [1, 0, 2]) return MatMul(%t, %t) }",
