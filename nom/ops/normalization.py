@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
 from nom.ir import dims
 from nom.ir.fields import ABSENT, Operand, OptionalOperand, operator
 from nom.ir.kinds import NNLayout
-from nom.ir.operator import NeuralNetOperator, Replacement
-from nom.ir.types import TensorType
+from nom.ir.operator import NeuralNetOperator, Replacement, as_tensor
+from nom.ir.types import DType, TensorType
 from nom.ir.value import Tensor, TensorLike
 from nom.ops.base import ensure, ensure_float
 from nom.ops.elementwise import Cast, Maximum, Rsqrt, Sqrt
@@ -16,14 +18,24 @@ from nom.ops.reduction import ReduceMean, ReduceSum
 from nom.ops.shape import reshape
 
 
-def _standardize(x: Tensor, axes: tuple[int, ...], epsilon: float) -> NeuralNetOperator:
-    centred = x - ReduceMean(x, axes, True)
-    return centred * Rsqrt(ReduceMean(centred * centred, axes, True) + epsilon)
+def in_full_precision(x: Tensor, compute: Callable[[Tensor], TensorLike]) -> Tensor:
+    """Compute a function of 16-bit floats in f32 and round it once. In f16 a square overflows from 256 on."""
+    if x.dtype not in (DType.f16, DType.bf16):
+        return as_tensor(compute(x))
+    return Cast(compute(Cast(x, DType.f32).result), x.dtype).result
 
 
-def _affine(x: NeuralNetOperator, scale: TensorLike | None, bias: TensorLike | None) -> NeuralNetOperator:
+def _over_rms(x: Tensor, axes: tuple[int, ...], epsilon: float) -> NeuralNetOperator:
+    return x * Rsqrt(ReduceMean(x * x, axes, True) + epsilon)
+
+
+def _standardize(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    return in_full_precision(x, lambda x: _over_rms((x - ReduceMean(x, axes, True)).result, axes, epsilon))
+
+
+def _affine(x: Tensor, scale: TensorLike | None, bias: TensorLike | None) -> Tensor:
     scaled = x if scale is None else x * scale
-    return scaled if bias is None else scaled + bias
+    return as_tensor(scaled if bias is None else scaled + bias)
 
 
 @operator
@@ -118,7 +130,7 @@ class RMSNorm(LastAxisNorm):
     epsilon: float = 1e-5
 
     def expand(self) -> Replacement:
-        return _affine(self.x * Rsqrt(ReduceMean(self.x * self.x, (-1,), True) + self.epsilon), self.scale, None)
+        return _affine(in_full_precision(self.x, lambda x: _over_rms(x, (-1,), self.epsilon)), self.scale, None)
 
 
 @operator
@@ -126,4 +138,4 @@ class L2Norm(LastAxisNorm):
     """`x / max(length of x, 1e-6)`, as in TFLite."""
 
     def expand(self) -> Replacement:
-        return self.x / Maximum(Sqrt(ReduceSum(self.x * self.x, (-1,), True)), 1e-6)
+        return in_full_precision(self.x, lambda x: x / Maximum(Sqrt(ReduceSum(x * x, (-1,), True)), 1e-6))

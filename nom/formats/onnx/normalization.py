@@ -9,6 +9,7 @@ from nom.formats.onnx.tensors import dtype_of
 from nom.ir.dims import normalize_axis
 from nom.ir.types import DType
 from nom.ir.value import Tensor, TensorLike
+from nom.ops.normalization import in_full_precision
 
 
 @converts("BatchNormalization")
@@ -118,17 +119,23 @@ def group_normalization(node: OnnxNode) -> Result:
 
 @converts("LpNormalization")
 def lp_norm(node: OnnxNode) -> Result:
-    x, axes = node[0], (node.get("axis", -1),)
-    if node.choice("p", 2, 1) == 1:
-        length = ops.ReduceSum(ops.Abs(x), axes, True).result
-    else:
-        length = ops.Sqrt(ops.ReduceSum(x * x, axes, True)).result
-    return x / ops.Where(ops.Equal(length, 0), 1, length)
+    p, axes = node.choice("p", 2, 1), (node.get("axis", -1),)
+
+    def normalized(x: Tensor) -> TensorLike:
+        total = ops.ReduceSum(ops.Abs(x) if p == 1 else x * x, axes, True)
+        length = total if p == 1 else ops.Sqrt(total)
+        return x / ops.Where(ops.Equal(length, 0), 1, length)
+
+    return in_full_precision(node[0], normalized)
 
 
 @converts("LRN")
 def local_response_norm(node: OnnxNode) -> Result:
-    x, size = node[0], node.get("size")
+    return in_full_precision(node[0], lambda x: _local_response_norm(node, x))
+
+
+def _local_response_norm(node: OnnxNode, x: Tensor) -> TensorLike:
+    size = node.get("size")
     batch, channels, *image = ops.sizes_of(x)
     squares = ops.reshape_to(x * x, [batch, 1, channels, ops.size_product(image)])
     means = ops.AveragePool(ops.pad_axis(squares, 2, (size - 1) // 2, size // 2), (size, 1))

@@ -13,19 +13,22 @@ from nom.ir.dims import normalize_axes
 from nom.ir.operator import as_tensor
 from nom.ir.types import DType
 from nom.ir.value import Tensor, TensorLike
+from nom.ops.normalization import in_full_precision
 from nom.ops.sizes import size_vector
 
 
-def _log_sum_exp(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Result:
+def _log_sum_exp(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> TensorLike:
     peak = ops.ReduceMax(x, axes, True)
     shift = ops.Where(ops.LessOrEqual(ops.Abs(peak), largest_number(x.dtype)), peak, 0)
     total = ops.Log(ops.ReduceSum(ops.Exp(x - shift), axes, True)) + shift
     return total if keepdims else squeeze(total, *axes)
 
 
-def _in_floats(reduce: Callable[..., Result]) -> Callable[..., Result]:
+def _in_floats(reduce: Callable[..., TensorLike]) -> Callable[..., Result]:
     def apply(x: Tensor, *where: object) -> Result:
-        return reduce(x, *where) if x.dtype.is_float else cast(reduce(cast(x, DType.f64), *where), x.dtype)  # type: ignore[arg-type]
+        if x.dtype.is_float:
+            return in_full_precision(x, lambda x: reduce(x, *where))
+        return cast(reduce(cast(x, DType.f64), *where), x.dtype)
 
     return apply
 

@@ -32,6 +32,7 @@ from nom.ir.operator import as_tensor
 from nom.ir.types import DType
 from nom.ir.value import Const, Tensor, TensorLike
 from nom.ops.image import fixed
+from nom.ops.normalization import in_full_precision
 
 
 @attrs.frozen
@@ -249,8 +250,12 @@ def average_pool(node: OnnxNode) -> Result:
 @converts("LpPool")
 def lp_pool(node: OnnxNode) -> Result:
     p, (_, axes) = node.get("p", 2), _pool_axes(node)
-    means = _pool(ops.AveragePool, *_with_zeros(ops.Abs(node[0]) ** p, axes, axes))
-    return ops.Pow(means * math.prod(axis.kernel for axis in axes), 1 / p)
+
+    def pooled(x: Tensor) -> TensorLike:
+        means = _pool(ops.AveragePool, *_with_zeros(ops.Abs(x) ** p, axes, axes))
+        return ops.Pow(means * math.prod(axis.kernel for axis in axes), 1 / p)
+
+    return in_full_precision(node[0], pooled)
 
 
 @converts("MaxPool")
@@ -299,5 +304,5 @@ def global_pool(node: OnnxNode) -> Result:
     x, axes = node[0], tuple(range(2, node[0].rank))
     if node.op_type == "GlobalLpPool":
         p = node.get("p", 2)
-        return ops.Pow(ops.ReduceSum(ops.Abs(x) ** p, axes, True), 1 / p)
+        return in_full_precision(x, lambda x: ops.Pow(ops.ReduceSum(ops.Abs(x) ** p, axes, True), 1 / p))
     return (ops.ReduceMax if node.op_type == "GlobalMaxPool" else ops.ReduceMean)(x, axes, True)

@@ -115,3 +115,24 @@ def test_slice_backwards(tmp_path, start):
 def test_columns_of_bools(tmp_path):
     module = nom.load(saved(tmp_path, single("Col2Im(x, image, block)", "bool[1,2,2] x", image=[1, 3], block=[1, 2])))
     assert nom.evaluate(module, {"x": [[[True, False], [False, False]]]})["y"].tolist() == [[[[True, False, False]]]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "LayerNormalization(x, ones)",
+        "RMSNormalization(x, ones)",
+        "InstanceNormalization(x, ones, ones)",
+        "GroupNormalization<num_groups=2>(x, ones, ones)",
+        "LpNormalization(x)",
+        "LRN<size=3>(x)",
+        "ReduceL2(x)",
+        "GlobalLpPool(x)",
+        "LpPool<kernel_shape=[2,2]>(x)",
+    ],
+)
+def test_squares_too_large_for_f16(tmp_path, call):
+    opset = 23 if "RMS" in call else 21
+    path = saved(tmp_path, single(call, "float16[2,4,2,4] x", opset=opset, ones=np.ones(4, np.float16)))
+    inputs = {"x": np.float16(noise(2, 4, 2, 4) * 1000)}
+    assert_same(list(nom.evaluate(nom.load(path), inputs).values()), run_file(path, inputs).outputs, 2e-3)
