@@ -30,7 +30,7 @@ from nom import (
     require,
     rule,
 )
-from nom.analysis import Exposure, ValueRange, exposure, is_tested, range_to_keep, ranges_by_graph, value_range
+from nom.analysis import Exposure, ValueRange, exposure, is_magnified, is_tested, range_to_keep, ranges_by_graph, value_range
 
 from ..optimize.attention import never_blocks_a_row
 from .building import Value, cast, combine, tensor_of
@@ -215,6 +215,14 @@ def transposed_over_zeros(op: ops.ConvTranspose) -> Replacement:
     x = ops.reshape_to(x, [batch, ops.size_product([rows, down]), columns, channels])
     ends = [after + stride - 1 for (_, after), stride in zip(op.explicit_pads, op.strides)]
     return op.replace(x=x, strides=(1, 1), pads=tuple((pad[0], end) for pad, end in zip(op.explicit_pads, ends)))
+
+
+@rule(ops.Round, once=True, examples=["graph(%x: f32[3]) { return Reciprocal(Round(%x)) }"])
+def round_keeping_sign(op: ops.Round) -> Replacement:
+    """The kernels round a small negative number to +0, and a division by that gives the other infinity."""
+    x = op.x
+    require(x.dtype.is_float and value_range(x).low < 0 and is_magnified(op), "the sign of a zero cannot show")
+    return ops.Where(ops.LessOrEqual(abs(x), 0.5), x * 0, ops.Round(x))
 
 
 def _tested_bodies(graph: Graph, is_all_tested: bool = False) -> Iterator[Graph]:

@@ -12,11 +12,11 @@ from fuzz.program import Block, Program, Step, Value, run_block
 from fuzz.shrink import shrink
 
 # Infinity in a one-channel Conv, and NaN in a mask; an empty Resize, Softmax and Quantize.
-# Infinity in a Conv of open channels; a view of one i64.
-RARE = "2000876,2006145,3004501,2005560,2010743,2018153,3004488,4000615,4005517"
+# Infinity in a Conv of open channels; a view of one i64; a broadcast of nothing; a rounded zero.
+RARE = "2000876,2006145,3004501,2005560,2010743,2018153,3004488,4000615,4005517,4012944,4017766"
 
 
-@pytest.mark.parametrize(("seeds", "count"), [("0:100", 100), (RARE, 9)])
+@pytest.mark.parametrize(("seeds", "count"), [("0:100", 100), (RARE, 11)])
 def test_random_models_are_right_on_both_targets(seeds, count):
     done = subprocess.run([sys.executable, Path(__file__).parent, "--seeds", seeds], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -78,6 +78,11 @@ def test_a_lone_bound_keeps_nan(size, tmp_path):
     assert wrong_outputs(graph, inputs, tmp_path) == ""
 
 
+def test_a_number_that_rounds_to_zero_keeps_its_sign(tmp_path):
+    inputs = {"x": np.float32([-0.3, 0.3, -0.0, -0.5, -1.5, 2.5])}
+    assert wrong_outputs(graph_for(inputs, lambda x: {"y": 1 / ops.Round(x)}), inputs, tmp_path) == ""
+
+
 def test_masks(tmp_path):
     def build(x, keep, low):
         mask = ops.Where(keep, np.float32(0), np.float32(-inf))

@@ -213,6 +213,15 @@ def test_litert_takes_an_empty_cache_and_stops_where_it_would_crash(runtime, tmp
         run(path, [[none, none]])
 
 
+def test_onert_never_broadcasts_rows_of_nothing(tmp_path):
+    """It writes past the result, which crashes only now and then."""
+    graph = nom.parse(f"""graph(%x: f32[2,3,2,n]) {{ %t = Slice(%x, {[[0, None, 1]] * 3 + [[1, None, 1]]})
+      return Mul(ReduceSum(%t, [0, 1, 2]), %t) }}""")
+    result = nom.optimize(graph).result
+    assert not result.operators_of(ops.Mul)
+    assert agrees(graph, result, "onert", tmp_path)
+
+
 def test_onert_stops_at_an_input_without_elements(tmp_path):
     nom.save(nom.optimize(nom.parse("graph(%x: f32[n]) { return Add(%x, 1.0) }")).result, path := tmp_path / "m.circle")
     with pytest.raises(nom.ExecutionError, match="dim must be positive"):
