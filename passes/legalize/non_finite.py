@@ -30,7 +30,16 @@ from nom import (
     require,
     rule,
 )
-from nom.analysis import Exposure, ValueRange, exposure, is_magnified, is_tested, range_to_keep, ranges_by_graph, value_range
+from nom.analysis import (
+    Exposure,
+    ValueRange,
+    exposure,
+    is_magnified,
+    is_tested,
+    range_to_keep,
+    ranges_by_graph,
+    value_range,
+)
 
 from ..optimize.attention import never_blocks_a_row
 from .building import Value, cast, combine, tensor_of
