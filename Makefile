@@ -19,10 +19,11 @@ sweeps: .venv/.dev
 	$(PYTEST) -m sweep
 
 # The log keeps the results, so a run that was stopped goes on where it was. Delete it to start afresh.
+# glibc's checking allocator turns a kernel's write past its tensor into a crash.
 SEEDS ?= 0:20000
 fuzz: .venv/.dev
 	mkdir -p build
-	$(BIN)/python tests/fuzz --seeds $(SEEDS) --jobs 2 --log build/fuzz.tsv --shrink --keep build/fuzz
+	LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 $(BIN)/python tests/fuzz --seeds $(SEEDS) --jobs 2 --log build/fuzz.tsv --shrink --keep build/fuzz
 
 # PROVE=--changed tries only the rules that have changed since they were last tried.
 proofs: .venv/.dev

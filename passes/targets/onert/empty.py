@@ -9,8 +9,6 @@ from .legality import judge
 
 
 def _is_at_risk(op: NeuralNetOperator, may_be_zero: MayBeZero) -> bool:
-    if isinstance(op, ops.Slice):  # a start beyond the end is moved to the last element
-        return any(may_be_zero(op.shape[axis]) for axis in op.cut_axes)
     if isinstance(op, ops.Elementwise) and not isinstance(op, ops.SquaredDifference):
         return len({x.shape for x in op.inputs}) > 1  # a broadcast takes 0 for 1, and writes past its result
     return not isinstance(op, ops.Softmax) or op.is_quantized or op.rank <= 2  # the kernel for matrices stops

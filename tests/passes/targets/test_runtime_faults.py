@@ -213,12 +213,15 @@ def test_litert_takes_an_empty_cache_and_stops_where_it_would_crash(runtime, tmp
         run(path, [[none, none]])
 
 
-def test_onert_never_broadcasts_rows_of_nothing(tmp_path):
+@pytest.mark.parametrize(
+    "use", ["Mul(ReduceSum(%t, [0, 1, 2]), %t)", f"Slice(Neg(%t), {[[0, 1, 1]] + [[0, None, 1]] * 3})"]
+)
+def test_onert_never_broadcasts_or_slices_rows_of_nothing(use, tmp_path):
     """It writes past the result, which crashes only now and then."""
     graph = nom.parse(f"""graph(%x: f32[2,3,2,n]) {{ %t = Slice(%x, {[[0, None, 1]] * 3 + [[1, None, 1]]})
-      return Mul(ReduceSum(%t, [0, 1, 2]), %t) }}""")
-    result = nom.optimize(graph).result
-    assert not result.operators_of(ops.Mul)
+      return {use} }}""")
+    result = nom.optimize(graph, passes=[]).result
+    assert isinstance(result.outputs[0].producer, ops.If)
     assert agrees(graph, result, "onert", tmp_path)
 
 
