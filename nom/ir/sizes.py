@@ -379,7 +379,8 @@ def _bounds(size: Dim, refinements: int) -> Bounds:
     if not refinements or sum(map(bool, size.terms)) < 2:
         return low, high
     for atom, times in _linear_calls(size)[:_REFINEMENTS]:
-        others, (first, *more) = size - _of_atom(atom) * times, atom.arguments
+        others = _normal(size.terms | {(atom,): 0})  # a subtraction would ask for the bounds being computed
+        first, *more = atom.arguments
         if atom.function != "//":
             lows, highs = zip(*(_bounds(others + each * times, refinements - 1) for each in atom.arguments))
             is_least = None if atom.function == "broadcast" else (atom.function == "min") == (times > 0)

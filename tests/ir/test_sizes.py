@@ -51,6 +51,16 @@ def test_arithmetic_bounds_and_text_agree_with_numbers(tree, points):
         assert nom.parse(str(graph)).inputs[0].shape == (size,)
 
 
+@SEEDED
+@given(trees, trees)
+def test_arithmetic_on_the_size_of_an_axis_keeps_true_bounds(tree, other):
+    symbols, values = {"n": n, "m": m, "k": Size.symbol("k", 2, 5)}, {"n": 23, "m": 2, "k": 3}
+    size, value = computed(tree, symbols, 0) - n // 4, computed(tree, values, 1) - 23 // 4
+    if isinstance(size, Size) and value >= 0:
+        low, high = sizes.bounds(size.as_size() % 3 + size.as_size() * computed(other, symbols, 0))
+        assert low <= value % 3 + value * computed(other, values, 1) <= high
+
+
 def test_one_size_has_one_form():
     assert (n + 1) * (n - 1) + 1 == n * n
     assert ((n - 1) // 2 + 1 - 1) // 2 + 1 == (n + 3) // 4
