@@ -57,6 +57,7 @@ def test_generated_pages_are_current(name, tmp_path):
     assert text_of(tmp_path / name) == written, "run `make docs`"
 
 
+@pytest.mark.sweep
 def test_the_api_reference_is_current_and_whole(tmp_path):
     pytest.importorskip("griffe2md")
     subprocess.run([sys.executable, DOCS / "api.py", tmp_path], check=True)

@@ -116,6 +116,7 @@ nbformat.write(nbclient.NotebookClient(notebook, timeout=300).execute(), "done.i
         ("3-own-back-end", "DeviceCall"),
     ],
 )
+@pytest.mark.sweep
 def test_notebook(installed, name, says):
     installed.run("python", "-c", RUN_NOTEBOOK, ROOT / "docs" / "notebooks" / f"{name}.ipynb")
     cells = json.loads((installed.folder / "done.ipynb").read_bytes())["cells"]

@@ -96,6 +96,7 @@ def test_trap(tmp_path, trap):
 @pytest.mark.parametrize(
     "path", sorted([*SHARED.glob("traps/*.onnx"), *SHARED.glob("corpus/onnx/*.onnx")]), ids=lambda path: path.stem
 )
+@pytest.mark.sweep
 def test_shared_model(tmp_path, path):
     model = onnx.load(path)
     given = dict(np.load(path.with_suffix(".npz"))) if path.with_suffix(".npz").exists() else {}

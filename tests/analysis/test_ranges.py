@@ -27,6 +27,7 @@ def with_constants(graph, inputs):
 
 
 @pytest.mark.parametrize("cls", members_of(nom.NeuralNetOperator))
+@pytest.mark.sweep
 def test_every_value_lies_in_its_range(cls):
     compared = 0
     for seed in range(12):

@@ -21,6 +21,7 @@ def evaluated(module, inputs):
 
 
 @pytest.mark.parametrize("name", [*TYPED, *UNTYPED])
+@pytest.mark.sweep
 def test_a_builtin_means_what_litert_computes_and_lowers_to_the_same(name, tmp_path):
     model, inputs = (TYPED | UNTYPED)[name]()
     expected = run_file(written(model, tmp_path / "source.tflite"), inputs).outputs
@@ -139,6 +140,7 @@ UNRUNNABLE = {  # the sources that their own runtime rejects, and why
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+@pytest.mark.sweep
 def test_the_corpus_survives_lifting_and_lowering(path, tmp_path):
     if path.stem == "litert_blockwise_quantized":
         with pytest.raises(nom.ModelError, match="no input, constant or result"):

@@ -63,6 +63,7 @@ def test_the_tables_name_passes():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", PASSES)
+@pytest.mark.sweep
 def test_pass(name):
     expectation = contextlib.nullcontext()
     if name.startswith(LEAVE_GRAPHS_ALONE):

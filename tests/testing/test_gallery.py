@@ -366,11 +366,13 @@ def a_users_operator(wrong, op):
 
 @pytest.mark.filterwarnings("ignore:.* is right only for finite values")
 @pytest.mark.parametrize("name", GALLERY)
+@pytest.mark.sweep
 def test_the_right_version_passes(name):
     check_rule(GALLERY[name](False), max_examples=15)
 
 
 @pytest.mark.parametrize("name", GALLERY)
+@pytest.mark.sweep
 def test_the_wrong_version_is_caught(name):
     with pytest.raises(AssertionError, match=r"is wrong: .* was .* and is now"):
         check_rule(GALLERY[name](True))

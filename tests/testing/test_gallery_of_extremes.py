@@ -261,11 +261,13 @@ def mask_by_multiplying(wrong, c, x):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", [*GALLERY, *NON_FINITE])
+@pytest.mark.sweep
 def test_the_right_version_passes(name):
     check_rule((GALLERY | NON_FINITE)[name](False), max_examples=12)
 
 
 @pytest.mark.parametrize("name", GALLERY)
+@pytest.mark.sweep
 def test_the_wrong_version_is_caught(name):
     with pytest.raises(AssertionError, match=r"is wrong: (.* was .* and is now|the rewritten graph does not run)"):
         check_rule(GALLERY[name](True))

@@ -57,6 +57,7 @@ def some_samples():
 
 
 @pytest.mark.parametrize("makers", list(some_samples()))
+@pytest.mark.sweep
 def test_an_operator_is_right_once_legalised(makers, tmp_path):
     sample = next(filter(None, (make() for make in makers)))
     nom.save(nom.optimize(sample.graph, "litert", passes=[]).result, path := tmp_path / "model.tflite")
@@ -74,6 +75,7 @@ def test_an_operator_is_right_once_legalised(makers, tmp_path):
         if name.count(" ") < 1 + (dtype == "i8") or (dtype == "i8" and "weights" in name)
     ],
 )
+@pytest.mark.sweep
 def test_a_quantised_operator_is_right(dtype, name, tmp_path):
     graph = quantized_cases.case(dtype, name)
     steps = 0 if name.startswith("Arg") or graph.outputs[0].dtype == "bool" else 3 if dtype == "i16" else 1

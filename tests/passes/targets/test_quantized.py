@@ -45,6 +45,7 @@ def kinds(run):
 
 
 @pytest.mark.parametrize(("dtype", "name"), CASES)
+@pytest.mark.sweep
 def test_every_case_runs_as_it_is_or_once_rewritten(dtype, name, tmp_path):
     graph = cases.case(dtype, name)
     if name == "Softmax to i16":

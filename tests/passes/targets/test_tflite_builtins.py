@@ -24,6 +24,7 @@ pytest.importorskip("onert")
 
 
 @pytest.mark.parametrize("name", [*TYPED, *UNTYPED])
+@pytest.mark.sweep
 def test_onert_agrees_with_litert(name, tmp_path):
     agrees_with_litert(*(TYPED | UNTYPED)[name](), tmp_path)
 
