@@ -42,6 +42,7 @@ from nom.analysis import (
 )
 
 from ..optimize.attention import never_blocks_a_row
+from ..optimize.canonical import depthwise_form
 from .building import Value, cast, combine, tensor_of
 from .images import padded
 from .needs import broadcasts_slowly
@@ -185,9 +186,7 @@ def _activated(x: Value, activation: Any) -> Value:
 def _as_depthwise(op: NeuralNetOperator) -> ops.DepthwiseConv | None:
     """XNNPACK also gives its depthwise kernel a Conv that has one input and one output in each group."""
     if isinstance(op, ops.Conv) and op.layout is NNLayout.NHWC and op.weight.shape[::3] == (op.groups, 1):
-        weight = Const(op.weight.value.swapaxes(0, 3)) if isinstance(op.weight, Const) else None
-        window = {name: getattr(op, name) for name in ("strides", "dilations", "pads", "activation")}
-        return ops.DepthwiseConv(op.x, weight or ops.Transpose(op.weight, (3, 1, 2, 0)), op.bias, **window)
+        return depthwise_form(op)
     return op if isinstance(op, ops.DepthwiseConv) else None
 
 

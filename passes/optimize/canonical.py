@@ -82,14 +82,19 @@ def gather_constant_indices(op: ops.Gather) -> Replacement:
     return op.replace(indices=indices.astype(np.int32), wraps=False)
 
 
+def depthwise_form(op: ops.Conv) -> ops.DepthwiseConv:
+    """Of an NHWC Conv that has one input channel in each group."""
+    geometry = {name: getattr(op, name) for name in ("strides", "pads", "dilations", "activation")}
+    kept = op.type if op.is_quantized else None
+    return ops.DepthwiseConv(op.x, ops.Transpose(op.weight, (3, 1, 2, 0)), op.bias, type=kept, **geometry)
+
+
 @rule(lambda op: op.where(lambda op: op.layout is NNLayout.NHWC and op.groups > 1), fused=True, quantized=True)
 def conv_as_depthwise(op: ops.Conv) -> Replacement:
     """A Conv with a group for each channel is a DepthwiseConv."""
     require(op.weight.shape[3] == 1, "a group has several channels")
-    geometry = {name: getattr(op, name) for name in ("strides", "pads", "dilations", "activation")}
     require(not op.is_quantized or op.x.quantization, "it is hybrid")
-    kept = op.type if op.is_quantized else None
-    return ops.DepthwiseConv(op.x, ops.Transpose(op.weight, (3, 1, 2, 0)), op.bias, type=kept, **geometry)
+    return depthwise_form(op)
 
 
 @rule(ops.Pool, exact=False)

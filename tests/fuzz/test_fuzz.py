@@ -17,7 +17,7 @@ from fuzz.shrink import shrink
 RARE = "2000876,2006145,3004501,2005560,2010743,2018153,3004488,4000615,4005517,4012944,4017766,6002607"
 
 
-@pytest.mark.parametrize(("seeds", "count"), [("0:100", 100), (RARE, 12)])
+@pytest.mark.parametrize(("seeds", "count"), [("0:100", 100), (RARE, len(RARE.split(",")))])
 def test_random_models_are_right_on_both_targets(seeds, count):
     done = subprocess.run([sys.executable, Path(__file__).parent, "--seeds", seeds], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -83,12 +83,16 @@ def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
 
 @converts("MeanVarianceNormalization")
 def standardize(node: OnnxNode) -> Result:
-    x = cast(node[0], widest(node[0].dtype, DType.f32))
     axes = node.get("axes", (0, 1, 2, 3) if node.get("across_channels", 0) else (0, 2, 3))  # the latter before opset 9
-    mean, variance = _moments(x, tuple(axes))
-    if not node.get("normalize_variance", 1):
-        return cast(x - mean, node[0].dtype)
-    return cast((x - mean) / (ops.Sqrt(variance) + node.get("epsilon", 1e-9)), node[0].dtype)
+
+    def standardized(x: Tensor) -> TensorLike:
+        mean, variance = _moments(x, tuple(axes))
+        if not node.get("normalize_variance", 1):
+            return x - mean
+        epsilon: float = node.get("epsilon", 1e-9)
+        return (x - mean) / (ops.Sqrt(variance) + epsilon)
+
+    return in_full_precision(node[0], standardized)
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")

@@ -9,6 +9,7 @@ from .legality import judge
 
 
 def _is_at_risk(op: NeuralNetOperator, may_be_zero: MayBeZero) -> bool:
+    """Most are. A Slice writes past its result, even where the empty axis is not one that it cuts."""
     if isinstance(op, ops.Elementwise) and not isinstance(op, ops.SquaredDifference):
         return len({x.shape for x in op.inputs}) > 1  # a broadcast takes 0 for 1, and writes past its result
     return not isinstance(op, ops.Softmax) or op.is_quantized or op.rank <= 2  # the kernel for matrices stops
