@@ -8,6 +8,7 @@ from nom.ir.kinds import NNKind
 from nom.ops.activation import *
 from nom.ops.attention import *
 from nom.ops.base import ACTIVATION_BOUNDS as ACTIVATION_BOUNDS, rounded_input as rounded_input
+from nom.ops.broadcasting import *
 from nom.ops.dynamic import *
 from nom.ops.elementwise import *
 from nom.ops.fourier import fourier_transform as fourier_transform

@@ -11,7 +11,8 @@ from nom.ir.fields import operator
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.types import Array, DType
 from nom.ops.base import clamp, widen
-from nom.ops.elementwise import NUMBERS, Abs, Binary, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Tanh, Unary, Where
+from nom.ops.broadcasting import NUMBERS, Binary, Unary
+from nom.ops.elementwise import Abs, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Tanh, Where
 
 
 @operator

@@ -16,7 +16,8 @@ from nom.ir.sizes import Size, bounds, maximum
 from nom.ir.types import Array, DType, TensorType
 from nom.ir.value import Const, Tensor
 from nom.ops.base import common_dtype, ensure
-from nom.ops.elementwise import NUMBERS, And, Cast, Equal, Maximum, Minimum, Sub, Unary, Where
+from nom.ops.broadcasting import NUMBERS, Unary
+from nom.ops.elementwise import And, Cast, Equal, Maximum, Minimum, Sub, Where
 from nom.ops.indexing import Gather
 from nom.ops.shape import Rearrange, Reshape, remaining_size, slice_axis
 from nom.ops.shape_arithmetic import Shape, known_values

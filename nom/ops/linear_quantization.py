@@ -10,7 +10,8 @@ from nom.ir.operator import Replacement
 from nom.ir.types import DType, TensorType
 from nom.ops.activation import Clip
 from nom.ops.base import ensure, ensure_float
-from nom.ops.elementwise import Cast, Elementwise, Round, broadcast_type
+from nom.ops.broadcasting import Elementwise, broadcast_type
+from nom.ops.elementwise import Cast, Round
 
 
 @operator

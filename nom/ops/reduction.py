@@ -13,7 +13,8 @@ from nom.ir.fields import Operand, operator
 from nom.ir.operator import NeuralNetOperator, Replacement
 from nom.ir.types import Array, DType, TensorType
 from nom.ops.base import all_ones, ensure, ensure_float, ensure_numbers, real_dtype, widen
-from nom.ops.elementwise import BOOLS, NUMBERS, Exp, Log, Not
+from nom.ops.broadcasting import BOOLS, NUMBERS
+from nom.ops.elementwise import Exp, Log, Not
 
 
 @operator

@@ -17,7 +17,8 @@ from nom.ir.types import Array, DType, TensorType
 from nom.ir.value import Const, Tensor
 from nom.ops import elementwise as e
 from nom.ops.activation import Clip, Relu
-from nom.ops.elementwise import Elementwise, Mod, Where
+from nom.ops.broadcasting import Elementwise
+from nom.ops.elementwise import Mod, Where
 from nom.ops.indexing import Gather
 from nom.ops.reduction import ReduceProd, ReduceSum
 from nom.ops.shape import (

@@ -17,7 +17,7 @@ from nom.ir.kinds import NNKind, NNLayout
 from nom.ir.operator import NeuralNetOperator
 from nom.ir.types import DType, Quantization, TensorType
 from nom.ir.value import Const, Tensor, Variable
-from nom.ops.elementwise import BOOLS, FLOATS
+from nom.ops.broadcasting import BOOLS, FLOATS
 from nom.rewrite import pattern as p
 from nom.testing import data
 from nom.testing.dice import Dice, Unbuildable

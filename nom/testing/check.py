@@ -17,7 +17,7 @@ from nom.ir.graph import Graph
 from nom.ir.module import Module, as_module
 from nom.ir.text import parse
 from nom.ir.types import DType
-from nom.ops.elementwise import NUMBERS
+from nom.ops.broadcasting import NUMBERS
 from nom.rewrite.rule import Rule
 from nom.testing.builder import Scope
 from nom.testing.cases import OTHER_SIZES, build_case

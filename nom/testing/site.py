@@ -15,7 +15,7 @@ from nom.ir.operator import NeuralNetOperator
 from nom.ir.types import DType, TensorType
 from nom.ir.value import Tensor
 from nom.ops.base import real_dtype
-from nom.ops.elementwise import BOOLS, NUMBERS
+from nom.ops.broadcasting import BOOLS, NUMBERS
 from nom.rewrite import pattern as p
 from nom.rewrite.matcher import depth
 from nom.testing import data

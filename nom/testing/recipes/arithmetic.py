@@ -8,7 +8,7 @@ from nom import ops
 from nom.ir import dims
 from nom.ir.kinds import NNLayout
 from nom.ir.types import DType
-from nom.ops.elementwise import BOOLS, FLOATS, NUMBERS
+from nom.ops.broadcasting import BOOLS, FLOATS, NUMBERS
 from nom.testing import data
 from nom.testing.recipes.base import any_axis, broadcastable, rank_for, recipe, some_axes, with_axis
 from nom.testing.site import FREE, Site, Wish, like

@@ -8,7 +8,7 @@ from typing import Any
 from nom import ops
 from nom.ir.kinds import NNLayout
 from nom.ir.value import Tensor
-from nom.ops.elementwise import FLOATS
+from nom.ops.broadcasting import FLOATS
 from nom.testing.dice import Dice
 from nom.testing.recipes.base import recipe
 from nom.testing.site import Site, like

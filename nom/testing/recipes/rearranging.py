@@ -9,7 +9,7 @@ from typing import Any
 
 from nom import ops
 from nom.ir.value import Tensor
-from nom.ops.elementwise import NUMBERS
+from nom.ops.broadcasting import NUMBERS
 from nom.testing.dice import Dice
 from nom.testing.recipes.base import any_axis, broadcastable, rank_for, recipe, some_axes, with_axis
 from nom.testing.site import Site, Wish, like

@@ -11,7 +11,7 @@ from nom.ir.generic import GenericOperator
 from nom.ir.graph import Graph
 from nom.ir.types import DType
 from nom.ir.value import Tensor
-from nom.ops.elementwise import BOOLS, NUMBERS
+from nom.ops.broadcasting import BOOLS, NUMBERS
 from nom.testing.dice import Unbuildable
 from nom.testing.recipes.base import any_axis, broadcastable, recipe, with_axis
 from nom.testing.recipes.rearranging import regrouped
